@@ -1,0 +1,7 @@
+"""Packing buffers into an arena, and naming the result. Plain data, with no use of TVM."""
+
+from .definitions import Symbol, View, ViewType
+from .packing import pack, peak_live_bytes
+from .symbol_table import SymbolTable
+
+__all__ = ["Symbol", "SymbolTable", "View", "ViewType", "pack", "peak_live_bytes"]
