@@ -34,7 +34,7 @@ class HalidePipeline:
         self.x, self.y = hl.Var("x"), hl.Var("y")
         self.size = size
         self.stored: list[_Stage] = []
-        self.clamps = False
+        self.clamps_rows = False
         pipeline(self, size)
         self.output = self.stored[-1].func
         self.pipeline = hl.Pipeline(self.output)
@@ -53,9 +53,13 @@ class HalidePipeline:
             self.stored.append(_Stage(func, size))
         return lambda y, x: func[x, y]
 
-    def clamp(self, index: Expr, extent: int) -> Expr:
+    def clamp_row(self, index: Expr, extent: int) -> Expr:
+        """Clamp once for each row: peeling the border rows off makes parallel strips slower."""
+        self.clamps_rows = True
+        return hl.clamp(index, 0, extent - 1)
+
+    def clamp_column(self, index: Expr, extent: int) -> Expr:
         """Clamp as Halide's own boundary conditions do, so that it peels the borders off."""
-        self.clamps = True
         return hl.clamp(hl.likely(index), 0, extent - 1)
 
     def cast(self, dtype: str, value: Expr) -> Expr:
@@ -93,7 +97,7 @@ class HalidePipeline:
             if rows > 1:
                 func.split(y, y, row, rows).reorder(row, x, y).unroll(row)
             func.align_storage(x, lanes).vectorize(x, VECTORS_PER_STEP * lanes)
-            if self.clamps:
+            if self.clamps_rows:
                 func.fold_storage(y, CLAMPED_RING_ROWS)
 
     def autoschedule(self, name: str, threads: int) -> None:

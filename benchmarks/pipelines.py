@@ -44,8 +44,11 @@ class Language(Protocol):
         written by hand; unscheduled TVM, our passes and the autoschedulers never see it.
         """
 
-    def clamp(self, index: Expr, extent: int) -> Expr:
-        """Return the nearest index within an axis."""
+    def clamp_row(self, index: Expr, extent: int) -> Expr:
+        """Return the nearest row that exists."""
+
+    def clamp_column(self, index: Expr, extent: int) -> Expr:
+        """Return the nearest column that exists."""
 
     def cast(self, dtype: str, value: Expr) -> Expr:
         """Convert an expression or a Python number."""
@@ -169,12 +172,14 @@ def gaussian(language: Language, size: Size) -> None:
     weights = [1, 4, 6, 4, 1]
     image = language.input(size, "float32")
     blur_x = language.stage(
-        "blur_x", size, _filter_x(lambda y, x: image(y, language.clamp(x - 2, size.width)), weights)
+        "blur_x",
+        size,
+        _filter_x(lambda y, x: image(y, language.clamp_column(x - 2, size.width)), weights),
     )
     language.stage(
         "blur_y",
         size,
-        _filter_y(lambda y, x: blur_x(language.clamp(y - 2, size.height), x), weights),
+        _filter_y(lambda y, x: blur_x(language.clamp_row(y - 2, size.height), x), weights),
     )
 
 

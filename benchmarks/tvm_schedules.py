@@ -37,7 +37,7 @@ class TvmPipeline:
             self.inlined.append(name)
         return lambda y, x: tensor[y, x]
 
-    def clamp(self, index: Expr, extent: int) -> Expr:
+    def clamp_row(self, index: Expr, extent: int) -> Expr:
         """Return the nearest index within an axis."""
         return tirx.max(tirx.min(index, extent - 1), 0)
 
@@ -45,6 +45,7 @@ class TvmPipeline:
         """Convert an expression or a Python number."""
         return tirx.const(value, dtype) if isinstance(value, int | float) else value.astype(dtype)
 
+    clamp_column = clamp_row
     minimum = staticmethod(tirx.min)
     maximum = staticmethod(tirx.max)
     absolute = staticmethod(tirx.abs)
