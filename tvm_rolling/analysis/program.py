@@ -1,0 +1,207 @@
+"""The statements of a block-free function: their order, loops, guards and buffers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import tvm
+from tvm import tirx
+
+from ..ir.build import is_register, pinned_by
+from ..ir.compat import Buffer, Expr, Load, PrimFunc, Stmt, buffer_of, op_name
+from ..ir.nodes import bodies, find_all, is_pure_call, operands
+from .effects import call_effects
+from .terms import INF, TRUE, Condition, Symbol, Term, non_negative
+from .translate import Translator
+
+_JUMPS = ("break_loop", "continue_loop", "thread_return")
+_MODELLED = (
+    *(tirx.SeqStmt, tirx.For, tirx.While, tirx.IfThenElse, tirx.AttrStmt, tirx.AssertStmt),
+    *(tirx.BufferStore, tirx.Bind, tirx.Evaluate, tirx.AllocBuffer, tirx.DeclBuffer),
+    *(tirx.Return, tirx.Break, tirx.Continue),
+)
+
+
+@dataclass(eq=False)
+class Loop:
+    """A loop from zero. `extent` is None where the number of iterations is not known."""
+
+    site: Site
+    symbol: Symbol
+    extent: Term | None
+
+    @property
+    def name(self) -> str:
+        return self.site.stmt.loop_var.name if self.kind is not None else "while"
+
+    @property
+    def kind(self) -> tirx.ForKind | None:
+        stmt = self.site.stmt
+        return tirx.ForKind(stmt.kind) if isinstance(stmt, tirx.For) else None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether each iteration ends before the next begins."""
+        return self.kind in (None, tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED)
+
+    @property
+    def bounds(self) -> Condition:
+        return TRUE if self.extent is None else non_negative(self.extent - self.symbol.term - 1)
+
+
+@dataclass(eq=False)
+class Site:
+    """One statement. It and those under it are numbered ``[index, end)`` in program order.
+
+    It runs only where `guard` holds and, if `certain`, wherever it holds.
+    """
+
+    stmt: Stmt
+    parent: Site | None
+    loops: tuple[Loop, ...]
+    guard: Condition
+    certain: bool
+    index: int
+    end: int = 0
+    children: list[Site] = field(default_factory=list)
+    loop: Loop | None = None
+
+    def contains(self, other: Site) -> bool:
+        return self.index <= other.index < self.end
+
+    @property
+    def dims(self) -> list[Symbol]:
+        return [loop.symbol for loop in self.loops]
+
+
+def shared_loops(sites: Iterable[Site]) -> tuple[Loop, ...]:
+    """The loops that enclose all of `sites`."""
+    shared = []
+    for loops in zip(*(site.loops for site in sites), strict=False):
+        if any(loop is not loops[0] for loop in loops):
+            break
+        shared.append(loops[0])
+    return tuple(shared)
+
+
+class Program:
+    """An index of a function whose blocks are lowered.
+
+    Attributes
+    ----------
+    allocations : the statement that allocates each buffer
+    views : the buffer whose memory each view looks at
+    users : the statements that touch each buffer, directly or through a view
+    pinned : buffers that a pass has already given their final shape
+    registers : accumulators of generated kernels, which never reach memory
+    wild : views of a pointer whose origin is not known
+    effectful : statements that make a call with side effects
+    opaque : statements that may touch any memory whose address has escaped
+    """
+
+    def __init__(self, func: PrimFunc, sizes: Sequence[Expr] = ()) -> None:
+        self.func = func
+        self.parameters = [param for param in func.params if tirx.is_buffer_var(param)]
+        self.translator = Translator([*sizes, *(e for p in self.parameters for e in p.shape)])
+        self.sites: list[Site] = []
+        self.allocations: dict[Buffer, Site] = {}
+        self.views: dict[Buffer, Buffer] = {}
+        self.users: dict[Buffer, list[Site]] = defaultdict(list)
+        self.pinned: set[Buffer] = set()
+        self.registers: set[Buffer] = set()
+        self.opaque: set[Site] = set()
+        self.effectful: set[Site] = set()
+        self.unmodelled: str | None = None
+        self.wild: set[Buffer] = set()
+        self.let_variables: set[Expr] = set()
+        self._jumps = False
+        self.root = self._add(func.body, None, (), TRUE, True)
+        if self._jumps:
+            for site in self.sites:
+                site.certain = False
+
+    def root_of(self, buffer: Buffer) -> Buffer:
+        """The buffer that owns the memory of `buffer`."""
+        return self.views.get(buffer, buffer)
+
+    def inside(self, site: Site) -> list[Site]:
+        """`site` and all statements under it."""
+        return self.sites[site.index : site.end]
+
+    def _add(
+        self, stmt: Stmt, parent: Site | None, loops: tuple[Loop, ...], guard: Condition, sure: bool
+    ) -> Site:
+        site = Site(stmt, parent, loops, guard, sure, len(self.sites))
+        self.sites.append(site)
+        self._index(site)
+        for position, body in enumerate(bodies(stmt)):
+            condition, exact = self._entry(site, position)
+            inner = loops if site.loop is None else (*loops, site.loop)
+            site.children.append(self._add(body, site, inner, guard & condition, sure and exact))
+        site.end = len(self.sites)
+        return site
+
+    def _entry(self, site: Site, position: int) -> tuple[Condition, bool]:
+        """When the body at `position` runs, and whether that is exact."""
+        stmt = site.stmt
+        if isinstance(stmt, tirx.For | tirx.While):
+            counted = isinstance(stmt, tirx.For)
+            extent = self.translator.term(stmt.extent) if counted else None
+            var = stmt.loop_var if counted else None
+            symbol = Symbol(0, INF if extent is None else extent.high - 1, var)
+            site.loop = Loop(site, symbol, extent)
+            if counted:
+                self.translator.define(var, symbol.term)
+            return site.loop.bounds, extent is not None
+        if isinstance(stmt, tirx.IfThenElse):
+            return self.translator.implied(stmt.condition, position == 0)
+        return TRUE, True
+
+    def _index(self, site: Site) -> None:
+        stmt = site.stmt
+        if not isinstance(stmt, _MODELLED):
+            self.unmodelled = f"the function has a {type(stmt).__name__} statement"
+        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key in (
+            "thread_extent",
+            "virtual_thread",
+        ):
+            self.unmodelled = "the function has loops that are bound to GPU or virtual threads"
+        self._jumps |= isinstance(stmt, tirx.Return | tirx.Break | tirx.Continue)
+        if (pinned := pinned_by(stmt)) is not None:
+            self.pinned.add(self.root_of(pinned))
+            return
+        if isinstance(stmt, tirx.DeclBuffer):
+            if op_name(stmt.data) == "buffer_data" and stmt.data.args[0] not in self.wild:
+                self.views[stmt.buffer] = self.root_of(stmt.data.args[0])
+                return
+            self.wild.add(stmt.buffer)
+        elif isinstance(stmt, tirx.AllocBuffer):
+            self.allocations[stmt.buffer] = site
+            if is_register(stmt.buffer):
+                self.registers.add(stmt.buffer)
+        elif isinstance(stmt, tirx.Bind):
+            self.translator.bind(stmt.var, stmt.value)
+        touched = dict.fromkeys([stmt.buffer] if isinstance(stmt, tirx.BufferStore) else [])
+        for expr in operands(stmt):
+            for node in find_all(expr, (Load, tvm.ir.Call, tirx.Let)):
+                touched.update(dict.fromkeys(self._touched_by(node, site)))
+        for buffer in dict.fromkeys(map(self.root_of, touched)):
+            self.users[buffer].append(site)
+            if buffer in self.wild:
+                self.opaque.add(site)
+
+    def _touched_by(self, node: Expr, site: Site) -> list[Buffer]:
+        if isinstance(node, Load):
+            return [buffer_of(node)]
+        if isinstance(node, tirx.Let):
+            self.translator.bind(node.var, node.value)
+            self.let_variables.add(node.var)
+            return []
+        self._jumps |= op_name(node) in _JUMPS
+        if not is_pure_call(node) and op_name(node) != "tvm_access_ptr":
+            self.effectful.add(site)
+            if not call_effects.can_dispatch(node):
+                self.opaque.add(site)
+        return [argument for argument in node.args if tirx.is_buffer_var(argument)]

@@ -1,0 +1,106 @@
+"""Small builders of TIR."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from .compat import Buffer, Expr, Stmt, op_name
+from .nodes import dtype_of
+
+_REGISTERS = "tvm_rolling_acc"
+
+
+def sequence(stmts: Iterable[Stmt]) -> Stmt:
+    """One flat statement that runs `stmts` in order."""
+    flat = [s for stmt in stmts for s in statements(stmt) if not _does_nothing(s)]
+    if len(flat) > 1:
+        return tirx.SeqStmt(flat)
+    return flat[0] if flat else nothing()
+
+
+def statements(stmt: Stmt) -> list[Stmt]:
+    """The members of a sequence, or the one statement."""
+    return list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
+
+
+def nothing() -> Stmt:
+    """A statement with no effect."""
+    return tirx.Evaluate(tirx.IntImm("int32", 0))
+
+
+def _does_nothing(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)
+
+
+def cast(value: Expr | int, dtype: str) -> Expr:
+    """An integer as `dtype`."""
+    if isinstance(value, int | tirx.IntImm):
+        return tirx.IntImm(dtype, int(value))
+    return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
+
+
+def loop(
+    var: Expr, start: Expr | int, extent: Expr | int, body: Stmt, kind: Any = tirx.ForKind.SERIAL
+) -> Stmt:
+    """A loop whose bounds have its variable's type."""
+    dtype = dtype_of(var)
+    return tirx.For(var, cast(start, dtype), cast(extent, dtype), kind, body)
+
+
+def with_body(old: Stmt, body: Stmt, start: Expr = None, extent: Expr = None) -> Stmt:
+    """The loop `old` with another body and, if they are given, other bounds."""
+    bounds = (old.min, old.extent) if start is None else (start, extent)
+    return tirx.For(old.loop_var, *bounds, old.kind, body, old.thread_binding, old.annotations)
+
+
+def buffer_like(
+    buffer: Buffer, shape: Sequence[Expr | int] | None = None, **changes: Any
+) -> Buffer:
+    """A new buffer with the name, type, scope and alignment of `buffer`, but for `changes`."""
+    fields = {
+        "dtype": buffer.dtype,
+        "name": buffer.name,
+        "scope": buffer.scope(),
+        "data_alignment": buffer.data_alignment,
+    }
+    extents = list(buffer.shape if shape is None else shape)
+    return tirx.decl_buffer(extents, **{**fields, **changes}, layout=None)
+
+
+def allocate_pinned(buffer: Buffer, annotations: Any = None) -> list[Stmt]:
+    """Allocate `buffer` and keep TVM's own memory passes from changing it.
+
+    The pin, a statement that only takes the buffer's address, costs nothing. It stops
+    CompactBufferAllocation from reshaping the buffer, and StorageRewrite from computing it in
+    place of another, for which its legality check is unsound.
+    """
+    return [tirx.AllocBuffer(buffer, annotations or {}), pin(buffer)]
+
+
+def pin(buffer: Buffer) -> Stmt:
+    """The pin that `allocate_pinned` describes."""
+    return tirx.Evaluate(buffer.data)
+
+
+def pinned_by(stmt: Stmt) -> Buffer | None:
+    """The buffer that `stmt` pins, if it is a pin."""
+    if isinstance(stmt, tirx.Evaluate) and op_name(stmt.value) == "buffer_data":
+        return stmt.value.args[0]
+    return None
+
+
+def register_file(count: int, dtype: str) -> Buffer:
+    """Accumulators that the code generator keeps in registers, if they are under 1 KiB."""
+    return tirx.decl_buffer([count], dtype, _REGISTERS, layout=None)
+
+
+def is_register(buffer: Buffer) -> bool:
+    """Whether `buffer` came from `register_file`. Only a name survives TVM's lowering."""
+    return str(buffer.name).startswith(_REGISTERS)
+
+
+def address_as_integer(buffer: Buffer) -> Expr:
+    """Where `buffer` starts."""
+    return tvm.ir.Call("tirx.reinterpret", [buffer.data], ret_ty="uint64")

@@ -1,0 +1,93 @@
+"""What the passes did with each buffer, carried in an attribute of the function."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from .compat import Buffer, Expr, PrimFunc
+from .nodes import constant
+
+_ATTRIBUTE = "tvm_rolling.report"
+_FORMAT = 1
+
+Shape = tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class BufferNote:
+    """What became of one buffer.
+
+    Attributes
+    ----------
+    name, dtype, scope, shape
+        As in the input. A symbolic extent is a string.
+    outcome
+        "ring", "folded" (to one tile), "inlined" or "kept".
+    stored_shape
+        The shape that is allocated; empty if the buffer is inlined.
+    reasons
+        Why, in a sentence from each pass that had something to say.
+    virtual_id
+        The same for buffers that are computed in place of one another.
+    shares
+        The buffer whose memory it uses, if not its own.
+    offset, size
+        Its byte range in the arena, if it has one.
+    lifetime
+        The statements ``[first, end)`` over which that range is taken.
+    """
+
+    name: str
+    dtype: str
+    scope: str
+    shape: Shape
+    stored_shape: Shape
+    outcome: str = "kept"
+    reasons: tuple[str, ...] = ()
+    virtual_id: int | None = None
+    shares: str | None = None
+    offset: int | None = None
+    size: int | None = None
+    lifetime: tuple[int, int] | None = None
+
+
+def plain_shape(shape: Sequence[Expr | int]) -> Shape:
+    """`shape` as integers and strings."""
+    return tuple(str(e) if (value := constant(e)) is None else value for e in shape)
+
+
+class Notes:
+    """The notes of one function, by buffer name, and its remarks on the function as a whole."""
+
+    def __init__(self, func: PrimFunc) -> None:
+        stored = json.loads(str(func.attrs.get(_ATTRIBUTE, "{}")))
+        self.remarks: list[str] = stored.get("remarks", [])
+        self.buffers = {
+            fields["name"]: BufferNote(
+                **{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+            )
+            for fields in stored.get("buffers", [])
+        }
+
+    def record(self, buffer: Buffer, reason: str = "", **changes: Any) -> None:
+        """Add `reason` and `changes` to the note on `buffer`."""
+        shape = plain_shape(buffer.shape)
+        first = BufferNote(buffer.name, str(buffer.dtype), buffer.scope(), shape, shape)
+        note = self.buffers.get(buffer.name, first)
+        if reason and reason not in note.reasons:
+            changes["reasons"] = (*note.reasons, reason)
+        self.buffers[buffer.name] = replace(note, **changes)
+
+    def remark(self, text: str) -> None:
+        """Say something of the whole function."""
+        if text not in self.remarks:
+            self.remarks.append(text)
+
+    def attach(self, func: PrimFunc) -> PrimFunc:
+        """`func` carrying these notes."""
+        if not self.buffers and not self.remarks:
+            return func
+        buffers = [asdict(note) for note in self.buffers.values()]
+        stored = {"format": _FORMAT, "remarks": self.remarks, "buffers": buffers}
+        return func.with_attr(_ATTRIBUTE, json.dumps(stored, separators=(",", ":")))

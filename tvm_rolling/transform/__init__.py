@@ -1,0 +1,1 @@
+"""The passes. They build IR from the decisions of the layers below."""

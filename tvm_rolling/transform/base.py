@@ -1,0 +1,37 @@
+"""What all the TIR passes share: when they stand aside, and how they hand back a function."""
+
+from ..errors import RollingError
+from ..ir.compat import IRModule, PrimFunc
+from ..ir.limits import stack_headroom
+from ..ir.notes import Notes
+from ..ir.target import is_cpu, target_of
+from .normalize import Normal, normalize, remember
+
+
+class FunctionPass:
+    """Subclasses implement `rewrite`, and are decorated with `prim_func_pass`."""
+
+    def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
+        """The new function, in normal form, or None if there is nothing to do."""
+        raise NotImplementedError
+
+    def must_succeed(self, func: PrimFunc) -> bool:
+        """Whether leaving `func` as it is would break what the user asked for."""
+        return False
+
+    def transform_function(self, func: PrimFunc, mod: IRModule, context: object) -> PrimFunc:
+        notes = Notes(func)
+        with stack_headroom():
+            try:
+                if not is_cpu(target := target_of(func)):
+                    raise RollingError(f"its target, {target.kind.name}, is not a CPU.")
+                normal = normalize(func)
+            except RollingError as error:
+                if self.must_succeed(func):
+                    raise RollingError(f"cannot transform the function: {error}") from None
+                notes.remark(f"left as it is: {error}")
+                return notes.attach(func)
+            result = self.rewrite(normal, notes, mod)
+            if result is None:
+                return notes.attach(normal.func if normal.repaired else func)
+            return remember(notes.attach(result))

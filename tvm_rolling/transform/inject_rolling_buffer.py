@@ -1,0 +1,124 @@
+"""The pass that slides, folds and hoists buffers in a schedule of the user's."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from tvm import tirx
+
+from ..analysis.bounds import Bounds, shrink_loops
+from ..analysis.polyhedra import TooComplex, bounded_effort
+from ..analysis.program import Program
+from ..analysis.rolling import Ring, Roller
+from ..analysis.warmup import WarmUp, warm_up
+from ..errors import RollingError
+from ..ir.blocks import lower_blocks
+from ..ir.compat import Buffer, IRModule, PrimFunc
+from ..ir.notes import Notes, plain_shape
+from .base import FunctionPass
+from .fold import Fold, stored_shape
+from .normalize import Normal, has_marks, is_marked
+from .shield import survive_compaction
+
+
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_rolling.InjectRollingBuffer")
+class InjectRollingBuffer(FunctionPass):
+    """Keep only the live rows of each marked buffer, and compute no element twice.
+
+    The mark is ``"rolling_buffer_scope"``: an annotation of the producer's block or of the
+    allocation, or ``T.attr(buffer, "rolling_buffer_scope", True)``.
+
+    Parameters
+    ----------
+    auto : bool
+        Also roll every unmarked buffer where that removes recomputation or shrinks it. If one
+        cannot be rolled it stays as it is, and the report says why.
+
+    Raises
+    ------
+    RollingError
+        When the pass runs, if a marked buffer cannot be rolled.
+    """
+
+    def __init__(self, auto: bool = False) -> None:
+        self.auto = auto
+
+    def must_succeed(self, func: PrimFunc) -> bool:
+        return is_marked(func)
+
+    def transform_function(self, func: PrimFunc, mod: IRModule, context: object) -> PrimFunc:
+        if not self.auto and not has_marks(func):
+            return func
+        return super().transform_function(func, mod, context)
+
+    def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
+        program, roller = normal.model.program, Roller(normal.model)
+        marked = set(normal.marked)
+        rings = []
+        for buffer in self._candidates(program, normal.marked):
+            try:
+                with bounded_effort(f"cannot roll '{buffer.name}'"):
+                    ring = roller.roll(buffer)
+            except RollingError as error:
+                if buffer in marked:
+                    raise
+                notes.record(buffer, str(error))
+                continue
+            if buffer in marked or ring.slides or ring.shrinks:
+                rings.append(ring)
+            else:
+                notes.record(buffer, "each tile needs all of it")
+        if not rings and not has_marks(normal.func):
+            return None
+        rings, warm_ups = _warmed(roller, rings[::-1])
+        bounds = Bounds()
+        try:
+            for loop in dict.fromkeys(ring.tiles[0] for ring in rings if ring.slides):
+                shrink_loops(normal.model, loop, roller.kept, warm_ups, bounds)
+        except TooComplex as error:
+            if marked:
+                raise
+            notes.remark(str(error))
+            return None
+        for ring in rings:
+            _record(ring, notes)
+        body = Fold(normal.model, rings, bounds, warm_ups, unmark=True).visit_stmt(normal.func.body)
+        # Copies of a loop share variables until they are lowered again.
+        return survive_compaction(lower_blocks(normal.func.with_body(body)))
+
+    def _candidates(self, program: Program, marked: list[Buffer]) -> list[Buffer]:
+        """The buffers to try, consumers first."""
+        buffers = dict.fromkeys(marked)
+        if self.auto:
+            placed = program.pinned | program.registers
+            buffers.update(
+                (b, None) for b in program.allocations if b not in placed and program.users[b]
+            )
+        return sorted(buffers, key=lambda b: -min((s.index for s in program.users[b]), default=0))
+
+
+def _warmed(roller: Roller, rings: list[Ring]) -> tuple[list[Ring], list[WarmUp]]:
+    groups = defaultdict(list)
+    for ring in rings:
+        if ring.slides:
+            groups[ring.tiles, ring.depth].append(ring)
+    by_buffer, warm_ups = {ring.buffer: ring for ring in rings}, []
+    for (tiles, _), group in groups.items():
+        if any(warm.loop.site.loops[:1] == tiles[:1] or warm.loop in tiles for warm in warm_ups):
+            continue  # one nest is retimed once
+        with suppress(TooComplex), bounded_effort():
+            if found := warm_up(roller, group):
+                warm_ups.append(found[0])
+                by_buffer.update((ring.buffer, ring) for ring in found[1])
+    return list(by_buffer.values()), warm_ups
+
+
+def _record(ring: Ring, notes: Notes) -> None:
+    if ring.depth < len(ring.tiles):
+        outcome = "ring"
+        held = "all its rows" if ring.axis is None else f"{ring.rows} rows of axis {ring.axis}"
+        reason = f"rolls over '{ring.loop.name}', holding {held}"
+    else:
+        outcome, reason = "folded", f"holds one tile of '{ring.loop.name}'"
+    if ring.why_not_sliding:
+        reason += f"; no store is skipped, as {ring.why_not_sliding}"
+    notes.record(ring.buffer, reason, outcome=outcome, stored_shape=plain_shape(stored_shape(ring)))
