@@ -8,9 +8,10 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ..errors import RollingError
+from .build import cast, sequence
 from .compat import PrimFunc, Stmt
 from .mutator import PyStmtExprMutator, mutator
-from .nodes import bodies
+from .nodes import bodies, constant, dtype_of, find_all
 
 
 def all_statements(root: Stmt) -> Iterator[Stmt]:
@@ -28,7 +29,6 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
     TVM's allocation planning and compaction are left out: they erase the overlap between tiles.
     """
     passes = [
-        s_tir.transform.CanonicalizeLoop(),
         s_tir.transform.LowerInitBlock(),
         s_tir.transform.ConvertBlocksToOpaque(),
         s_tir.transform.LowerMatchBuffer(),
@@ -43,7 +43,7 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
     except (RuntimeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise RollingError(f"TVM cannot lower the function's blocks ({cause}).") from error
-    return func.with_body(_Unshare().visit_stmt(body))
+    return func.with_body(_FromZero().visit_stmt(body))
 
 
 def without_pipelining(annotations: Any) -> dict[str, Any]:
@@ -51,13 +51,32 @@ def without_pipelining(annotations: Any) -> dict[str, Any]:
     return {k: v for k, v in annotations.items() if not k.startswith("software_pipeline_")}
 
 
+def _is_from_zero(loop: Stmt) -> bool:
+    return constant(loop.min) == 0 and (loop.step is None or constant(loop.step) == 1)
+
+
+def has_nested_offsets(root: Stmt) -> bool:
+    """Whether a loop that does not count from zero has bounds that depend on another such.
+
+    TVM's CanonicalizeLoop miscompiles that: it leaves the inner loop's bounds as they were.
+    """
+    loops = [s for s in all_statements(root) if isinstance(s, tirx.For) and not _is_from_zero(s)]
+    shifted = {loop.loop_var for loop in loops}
+    return any(var in shifted for it in loops for var in find_all([it.min, it.extent], tirx.Var))
+
+
 @mutator
-class _Unshare(PyStmtExprMutator):
+class _FromZero(PyStmtExprMutator):
     def visit_for_(self, op: Stmt) -> Stmt:
-        body, annotations = self.visit_stmt(op.body), without_pipelining(op.annotations)
-        return tirx.For(
-            op.loop_var, op.min, op.extent, op.kind, body, op.thread_binding, annotations
-        )
+        var, extent, body = op.loop_var, op.extent, self.visit_stmt(op.body)
+        dtype = dtype_of(var)
+        if not _is_from_zero(op):
+            step = cast(1 if op.step is None else op.step, dtype)
+            var = tirx.Var(f"{var.name}_count", dtype)
+            body = sequence([tirx.Bind(op.loop_var, var * step + op.min), body])
+            extent = extent if constant(step) == 1 else (extent + step - 1) // step
+        annotations = without_pipelining(op.annotations)
+        return tirx.For(var, cast(0, dtype), extent, op.kind, body, op.thread_binding, annotations)
 
 
 def map_nodes(root: Any, kind: type, rewrite: Any) -> Any:

@@ -17,7 +17,7 @@ from ..ir.notes import Notes, plain_shape
 from .base import FunctionPass
 from .fold import Fold, stored_shape
 from .normalize import Normal, has_marks, is_marked
-from .shield import survive_compaction
+from .shield import behind_views, survive_compaction
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="tvm_rolling.InjectRollingBuffer")
@@ -81,9 +81,12 @@ class InjectRollingBuffer(FunctionPass):
             return None
         for ring in rings:
             _record(ring, notes)
-        body = Fold(normal.model, rings, bounds, warm_ups, unmark=True).visit_stmt(normal.func.body)
-        # Copies of a loop share variables until they are lowered again.
-        return survive_compaction(lower_blocks(normal.func.with_body(body)))
+        fold = Fold(normal.model, rings, bounds, warm_ups, unmark=True)
+        # Lowering again starts the loops from zero, and gives copies their own variables.
+        func = lower_blocks(normal.func.with_body(fold.visit_stmt(normal.func.body)))
+        if warm_ups:  # compaction would spend seconds on their bounds
+            func = behind_views(func, fold.stored.values())
+        return survive_compaction(func)
 
     def _candidates(self, program: Program, marked: list[Buffer]) -> list[Buffer]:
         """The buffers to try, consumers first."""

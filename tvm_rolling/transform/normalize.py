@@ -10,7 +10,7 @@ from ..analysis.model import Model
 from ..analysis.placement import place
 from ..analysis.program import Program
 from ..errors import RollingError
-from ..ir.blocks import all_statements, lower_blocks
+from ..ir.blocks import all_statements, has_nested_offsets, lower_blocks
 from ..ir.build import buffer_like, nothing, sequence, with_body
 from ..ir.compat import Buffer, PrimFunc, SBlock, Stmt, buffer_of
 from ..ir.limits import check_limits
@@ -61,7 +61,7 @@ def normalize(func: PrimFunc) -> Normal:
     check_limits(func.body)
     blocks = [stmt for stmt in all_statements(func.body) if isinstance(stmt, SBlock)]
     owned = [buffer for block in blocks for buffer in block.alloc_buffers]
-    marked = _marked(func)
+    marked, misread = _marked(func), has_nested_offsets(func.body)
     func = lower_blocks(func)
     model = Model(Program(func))
     if model.program.unmodelled:
@@ -74,7 +74,7 @@ def normalize(func: PrimFunc) -> Normal:
         body = _Relocate(model.program, moved, marked).visit_stmt(func.body)
         func = func.with_body(replace_buffers(body, renamed) if renamed else body)
         model = Model(Program(func))
-    repaired = any(p.tvm_would_break_it for p in places.values())
+    repaired = misread or any(p.tvm_would_break_it for p in places.values())
     return Normal(func, model, [renamed.get(b, b) for b in marked], repaired)
 
 

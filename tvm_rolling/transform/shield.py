@@ -26,21 +26,22 @@ def survive_compaction(func: PrimFunc) -> PrimFunc:
         with tvm.transform.PassContext():
             compacted = s_tir.transform.CompactBufferAllocation()(tvm.IRModule({"main": func}))
     except (RuntimeError, ValueError):
-        return _behind_views(func, before)
+        return behind_views(func, before)
     pairs = zip(before, _allocations(compacted["main"]), strict=True)
     reshaped = [
         old
         for old, new in pairs
         if old in pinned and not tvm_ffi.structural_equal(old.shape, new.shape)
     ]
-    return _behind_views(func, reshaped) if reshaped else func
+    return behind_views(func, reshaped) if reshaped else func
 
 
 def _allocations(func: PrimFunc) -> list[Buffer]:
     return [s.buffer for s in all_statements(func.body) if isinstance(s, tirx.AllocBuffer)]
 
 
-def _behind_views(func: PrimFunc, buffers: Iterable[Buffer]) -> PrimFunc:
+def behind_views(func: PrimFunc, buffers: Iterable[Buffer]) -> PrimFunc:
+    """`func`, with `buffers` pinned and accessed through views."""
     views = {buffer: buffer_like(buffer) for buffer in buffers if is_dense(buffer)}
     homes = {view: buffer for buffer, view in views.items()}
     return func.with_body(_Hide(views, homes).visit_stmt(func.body))
