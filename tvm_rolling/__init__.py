@@ -3,6 +3,7 @@
 from .analysis.effects import call_effects
 from .analysis.regions import domain_touched, domain_touched_access_map
 from .arena import SymbolTable, pack
+from .compare import compare
 from .errors import RollingError
 from .ir.functor import IRFunctor
 from .transform.inject_rolling_buffer import InjectRollingBuffer

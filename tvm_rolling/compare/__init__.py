@@ -1,0 +1,5 @@
+"""The numerical check of an optimized module against its original."""
+
+from .check import compare
+
+__all__ = ["compare"]

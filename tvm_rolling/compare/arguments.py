@@ -1,0 +1,147 @@
+"""Matches the user's inputs and sizes with a function's parameters, and makes up the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from ..ir.compat import Expr
+from ..ir.lowering import evaluate
+from ..ir.nodes import find_all
+from .values import Interval, decoy, poison, random_array
+
+
+@dataclass(eq=False)
+class Parameter:
+    """One value that a function takes.
+
+    Attributes
+    ----------
+    var : the function's parameter, which holds several of these if it is a tuple
+    kind : "tensor", "scalar" or "shape"
+    dtype, extents : None where the signature leaves them open
+    """
+
+    name: str
+    var: Expr
+    kind: str
+    dtype: str | None
+    extents: Sequence[Expr] | None
+    read: bool = True
+    written: bool = False
+
+    @property
+    def symbols(self) -> set[str]:
+        """The names of the sizes that it has, or is."""
+        if self.kind == "scalar":
+            return {self.name}
+        return {var.name for extent in self.extents or () for var in find_all(extent, tirx.Var)}
+
+
+@dataclass
+class Arguments:
+    """The values of `parameters`, as far as the user has fixed them."""
+
+    parameters: Sequence[Parameter]
+    given: dict[Parameter, Any]
+    sizes: dict[str, Any]
+    intervals: dict[Expr, Interval] = field(default_factory=dict)
+
+    @property
+    def random_integers(self) -> list[Parameter]:
+        """The inputs that are filled with random integers."""
+        tensors = [p for p in self.parameters if p.kind == "tensor" and p not in self.given]
+        return [p for p in tensors if p.read and "int" in str(p.dtype)]
+
+    def check_complete(self) -> None:
+        """Raise ValueError if a value is missing that cannot be made up."""
+        for p in self.parameters:
+            if p.kind == "scalar" and "int" in str(p.dtype) and p.name not in self.sizes:
+                raise ValueError(f"'{p.name}' needs a value: pass sizes={{'{p.name}': ...}}")
+            if p.kind != "scalar" and p not in self.given:
+                self.shape_of(p)
+
+    def draw(self, rng: np.random.Generator, positive: bool, decoys: bool = False) -> list[Any]:
+        """A value for each parameter. With `decoys`, other data stands in for the user's."""
+        return [self._value(p, rng, positive, decoys) for p in self.parameters]
+
+    def _value(self, p: Parameter, rng: np.random.Generator, positive: bool, decoys: bool) -> Any:
+        if p in self.given:
+            return decoy(rng, self.given[p]) if decoys and p.kind == "tensor" else self.given[p]
+        if p.kind == "shape":
+            return self.shape_of(p)
+        if p.kind == "scalar":
+            if p.name in self.sizes:
+                return self.sizes[p.name]
+            return random_array(rng, (), str(p.dtype), positive).item()
+        shape, dtype = self.shape_of(p), str(p.dtype).partition("x")[0]
+        if p.written and not p.read:
+            return poison(rng, shape, dtype)
+        return random_array(rng, shape, dtype, positive, self.intervals.get(p.var))
+
+    def shape_of(self, p: Parameter) -> tuple[int, ...]:
+        """The shape of the array for `p`, with an axis for the lanes of a vector type."""
+        if p.extents is None or p.dtype is None:
+            raise ValueError(f"the type of '{p.name}' is not fully known: pass it in `inputs`")
+        shape = [n for extent in p.extents if (n := evaluate(extent, self.sizes)) is not None]
+        if len(shape) < len(p.extents):
+            missing = ", ".join(f"'{name}': ..." for name in sorted(p.symbols - set(self.sizes)))
+            raise ValueError(f"the shape of '{p.name}' is symbolic: pass sizes={{{missing}}}")
+        if min(shape, default=0) < 0:
+            raise ValueError(f"with these sizes, '{p.name}' has the negative shape {shape}")
+        return (*shape, *map(int, p.dtype.split("x")[1:]))
+
+
+def bind(parameters: Sequence[Parameter], inputs: Any, sizes: Mapping[str, Any]) -> Arguments:
+    """Check `inputs` against `parameters`, and take from their shapes what `sizes` leaves open."""
+    given = {p: _converted(p, value) for p, value in _assigned(parameters, inputs).items()}
+    arguments = Arguments(parameters, given, dict(sizes))
+    for p, value in given.items():
+        if p.kind == "scalar" and arguments.sizes.setdefault(p.name, value) != value:
+            raise ValueError(f"'{p.name}' is {value} in `inputs`, but {arguments.sizes[p.name]}")
+        for extent, size in zip(p.extents or (), _shape(p, value), strict=False):
+            if isinstance(extent, tirx.Var):
+                arguments.sizes.setdefault(extent.name, size)
+    for p, value in given.items():
+        if p.kind == "scalar" or p.extents is None or p.dtype is None:
+            continue
+        if (shape := _shape(p, value)) != (wanted := arguments.shape_of(p)):
+            raise ValueError(f"the input '{p.name}' has the shape {shape}, but must have {wanted}")
+    return arguments
+
+
+def _assigned(parameters: Sequence[Parameter], inputs: Any) -> dict[Parameter, Any]:
+    if inputs is None:
+        return {}
+    if isinstance(inputs, Mapping):
+        return {p: inputs[p.name] for p in parameters if p.name in inputs}
+    values = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    read_only = [p for p in parameters if not p.written]
+    tensors = [p for p in read_only if p.kind == "tensor"]
+    read = [p for p in parameters if p.read or not p.written]
+    for choice in (parameters, read_only, tensors, read):
+        if len(choice) == len(values):
+            return dict(zip(choice, values, strict=True))
+    names = ", ".join(p.name for p in read_only or read)
+    raise ValueError(f"got {len(values)} inputs for ({names}); pass a dict to give only some")
+
+
+def _converted(p: Parameter, value: Any) -> Any:
+    if p.kind == "shape":
+        return tuple(map(int, value))
+    typed = hasattr(value, "dtype")
+    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    if p.kind == "scalar":
+        if array.ndim:
+            raise ValueError(f"the input '{p.name}' must be a number, not an array")
+        return array.item()
+    dtype = str(p.dtype or array.dtype).partition("x")[0]
+    if typed and str(array.dtype) != dtype:
+        raise ValueError(f"the input '{p.name}' is {array.dtype}, but must be {dtype}")
+    return np.array(array, dtype, order="C")
+
+
+def _shape(p: Parameter, value: Any) -> tuple[int, ...]:
+    return value if p.kind == "shape" else np.shape(value)
