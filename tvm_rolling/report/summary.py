@@ -1,28 +1,171 @@
 """Gathers the report of a module."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
 
+from ..arena import SymbolTable
 from ..ir.compat import IRModule, PrimFunc
-from ..ir.lowering import Scratch, as_module, lowered_scratch, prim_funcs
+from ..ir.lowering import (
+    WORKSPACE_ALIGNMENT,
+    WORKSPACE_BYTES,
+    as_module,
+    lowered_scratch,
+    prim_funcs,
+)
 from ..ir.notes import BufferNote, Notes
+from ..ir.relax_memory import planned, storage_of
+from ..ir.relax_nodes import relax_funcs
+from .memory_map import Arena, arena_of, symbol_table
+from .picture import draw
+from .text import buffer_table, memory_map, quantity
+
+PEAK_MEANS = "Relax storage plus the largest PrimFunc workspace, without weights, input and output"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
-    """What became of each buffer, and why. Print it."""
+    """What became of each buffer, and why. Print it.
+
+    Attributes
+    ----------
+    buffers : tuple of BufferNote
+        Each has ``name``, ``outcome``, ``reasons``, ``shape``, ``stored_shape``, ``virtual_id``,
+        ``shares``, ``offset``, ``size`` and ``lifetime``. Where several functions have buffers,
+        a name is ``function.buffer``.
+    remarks : tuple of str
+        What the passes say of whole functions.
+    workspace_bytes : int
+        The most scratch memory that one call of a PrimFunc needs, read from its fully lowered
+        IR. It includes an external workspace.
+    workspace_alignment : int or None
+        In bytes, if the workspace is external.
+    storage_bytes : int or None
+        What a Relax module allocates for the tensors between its PrimFuncs; None for TIR.
+    symbolic : tuple of str
+        The buffers that these figures leave out, because their size is symbolic.
+    """
 
     buffers: tuple[BufferNote, ...]
     remarks: tuple[str, ...]
     workspace_bytes: int
+    workspace_alignment: int | None = None
+    storage_bytes: int | None = None
+    symbolic: tuple[str, ...] = ()
+    _arenas: tuple[Arena, ...] = ()
+
+    @property
+    def peak_bytes(self) -> int:
+        """Relax storage plus the largest PrimFunc workspace, without weights, input and output."""
+        return (self.storage_bytes or 0) + self.workspace_bytes
+
+    @cached_property
+    def symbols(self) -> SymbolTable:
+        """The names of the arena's ranges. Buffers are keyed by name, statements by function."""
+        return symbol_table(self._arenas, self.workspace_alignment)
+
+    def to_c_header(self, prefix: str = "arena") -> str:
+        """The memory map as a C header: see :meth:`SymbolTable.to_c_header`."""
+        return self.symbols.to_c_header(prefix)
+
+    def plot(self, path: str | PathLike[str] | None = None) -> Any:
+        """Draw the memory map: lifetime against address, with rings hatched.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to save the picture. Its suffix gives the format.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Raises
+        ------
+        ImportError
+            Without matplotlib, which the extra ``plot`` installs.
+        """
+        return draw(self._arenas, self.symbols, "\n".join(self._totals()), path)
+
+    def _totals(self) -> list[str]:
+        lines = [f"Workspace: {quantity(self.workspace_bytes)}"]
+        if self.workspace_alignment is not None:
+            lines[0] += f", external, aligned to {self.workspace_alignment} bytes"
+        if self.storage_bytes is not None:
+            lines.append(f"Relax storage: {quantity(self.storage_bytes)}")
+            lines.append(f"Peak: {quantity(self.peak_bytes)}: {PEAK_MEANS}")
+        return lines
+
+    def __str__(self) -> str:
+        totals = self._totals()
+        if self.symbolic:
+            totals.append(
+                f"Not counted, as their size is symbolic: {', '.join(self.symbolic)}. "
+                "report(mod, sizes={...}) counts them."
+            )
+        parts = [
+            buffer_table(self.buffers),
+            *(memory_map(arena, self.symbols) for arena in self._arenas),
+            "\n".join(f"Note: {remark}" for remark in self.remarks),
+            "\n".join(totals),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    __repr__ = __str__
 
 
-def report(mod: IRModule | PrimFunc) -> Report:
-    """The report of `mod`."""
+def report(mod: IRModule | PrimFunc, *, sizes: Mapping[str, int] | None = None) -> Report:
+    """Tell what the passes did to a module, and how much memory it needs.
+
+    Parameters
+    ----------
+    mod : tvm.IRModule or tvm.tirx.PrimFunc
+        TIR or Relax, optimized or not. It is lowered for its own target, else the current one.
+    sizes : dict, optional
+        Values of symbolic sizes, by name, so that buffers of such a size are counted.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> print(tr.report(tr.Optimize(goal="memory")(mod)))
+    """
     mod = as_module(mod)
-    notes = [Notes(func) for func in prim_funcs(mod).values()]
-    scratch: list[Scratch] = list(lowered_scratch(mod).values())
+    for name, size in (sizes or {}).items():
+        if not isinstance(name, str) or not hasattr(size, "__index__") or size < 0:
+            raise ValueError(f"sizes maps names to whole numbers, not {name!r} to {size!r}")
+    sizes = {name: int(size) for name, size in (sizes or {}).items()}
+    funcs = prim_funcs(mod)
+    notes = {name: n for name, f in funcs.items() if (n := Notes(f)).buffers or n.remarks}
+    buffers: list[BufferNote] = []
+    remarks: list[str] = []
+    arenas = []
+    for name, found in notes.items():
+        prefix = f"{name}." if sum(bool(n.buffers) for n in notes.values()) > 1 else ""
+        own = [_qualified(note, prefix) for note in found.buffers.values()]
+        buffers += own
+        remarks += [f"{name}: {text}" if len(funcs) > 1 else text for text in found.remarks]
+        external = funcs[name].attrs.get(WORKSPACE_BYTES)
+        arenas.append(arena_of(name, own, None if external is None else int(external)))
+    alignments = [
+        int(f.attrs[WORKSPACE_ALIGNMENT]) for f in funcs.values() if WORKSPACE_ALIGNMENT in f.attrs
+    ]
+    lowered = planned(mod)
+    storage, scratch = storage_of(lowered, sizes), lowered_scratch(lowered, sizes).values()
     return Report(
-        tuple(note for n in notes for note in n.buffers.values()),
-        tuple(remark for n in notes for remark in n.remarks),
+        tuple(buffers),
+        tuple(remarks),
         max((s.nbytes for s in scratch), default=0),
+        max(alignments, default=None),
+        storage.nbytes if relax_funcs(mod) else None,
+        tuple(dict.fromkeys(name for s in (*scratch, storage) for name in s.symbolic)),
+        tuple(arena for arena in arenas if arena.slots or arena.external_bytes),
     )
+
+
+def _qualified(note: BufferNote, prefix: str) -> BufferNote:
+    return replace(note, name=prefix + note.name, shares=note.shares and prefix + note.shares)

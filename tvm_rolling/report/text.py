@@ -1,0 +1,85 @@
+"""The tables of a printed report."""
+
+import textwrap
+from collections.abc import Collection, Sequence
+
+from ..arena import SymbolTable
+from ..ir.notes import BufferNote, Shape
+from .memory_map import Arena
+
+_WIDTH = 100
+
+
+def quantity(nbytes: int) -> str:
+    """A size for people, followed by the exact figure."""
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if nbytes >= size:
+            return f"{nbytes / size:.1f} {unit} ({nbytes:,} bytes)"
+    return f"{nbytes} bytes"
+
+
+def printable(name: str) -> str:
+    """`name` on one line, with no control characters."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
+
+
+def buffer_table(notes: Sequence[BufferNote]) -> str:
+    """A row for each buffer, with the reasons under it."""
+    if not notes:
+        return ""
+    rows = [
+        [
+            note.name,
+            f"{note.dtype}{_extents(note.shape)}",
+            note.outcome,
+            "" if note.outcome == "inlined" else _extents(note.stored_shape),
+            "" if note.virtual_id is None else str(note.virtual_id),
+            note.shares or "",
+        ]
+        for note in notes
+    ]
+    heads = ["buffer", "type", "outcome", "stored as", "virtual id", "in place of"]
+    head, *lines = _aligned(heads, rows)
+    text = [head]
+    for line, note in zip(lines, notes, strict=True):
+        text.append(line)
+        for reason in note.reasons:
+            text += textwrap.wrap(reason, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
+    return "\n".join(text)
+
+
+def memory_map(arena: Arena, symbols: SymbolTable) -> str:
+    """For each scope, a row for each use of a range, in order of address."""
+    parts = []
+    for scope in arena.scopes:
+        slots = sorted((s for s in arena.slots if s.key[0] == scope), key=lambda s: s.key[1])
+        rows = [
+            [
+                str(slot.key[1]),
+                str(slot.key[2] - slot.key[1]),
+                f"[{slot.lifetime[0]}, {slot.lifetime[1]})",
+                symbols.name_of(slot.key),
+                ", ".join(n.name + " (ring)" * (n.outcome == "ring") for n in slot.notes),
+            ]
+            for slot in slots
+        ]
+        size = arena.external_bytes or max(slot.key[2] for slot in slots)
+        title = printable(f"Memory map of '{arena.function}', scope {scope}: {quantity(size)}")
+        table = _aligned(["offset", "bytes", "live", "symbol", "buffers"], rows, right=(0, 1))
+        parts.append("\n".join([title, *table]))
+    return "\n\n".join(parts)
+
+
+def _extents(shape: Shape) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def _aligned(heads: list[str], rows: list[list[str]], right: Collection[int] = ()) -> list[str]:
+    """The lines of a table, without its empty columns."""
+    used = [i for i in range(len(heads)) if any(row[i] for row in rows)]
+    cells = [[printable(cell) for cell in row] for row in (heads, *rows)]
+    widths = {i: max(len(row[i]) for row in cells) for i in used}
+    return [
+        "  ".join((row[i].rjust if i in right else row[i].ljust)(widths[i]) for i in used).rstrip()
+        for row in cells
+    ]
