@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 import islpy as isl
+import tvm_ffi
 
 from ..errors import RollingError
 from . import terms
@@ -18,7 +19,8 @@ PwAff: TypeAlias = Any
 
 PARAM, IN, OUT, DIV = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.div
 
-MAX_OPERATIONS = 20_000_000
+# Spent in a few seconds, and several times what a padded 31x31 stencil needs.
+MAX_OPERATIONS = 4_000_000
 
 _local = threading.local()
 
@@ -29,6 +31,7 @@ def _context() -> Any:
     return _local.context
 
 
+@tvm_ffi.register_error
 class TooComplex(RollingError):
     """The analysis ran past its limit."""
 
@@ -152,6 +155,12 @@ def keep(mapping: Map, kind: Any, positions: Iterable[int]) -> Map:
 def identity(count: int) -> Map:
     """Maps each point with `count` coordinates to itself."""
     return isl.Map.identity(isl.Space.alloc(_context(), 0, count, count))
+
+
+def shift(distance: int) -> Map:
+    """Maps each integer to the one `distance` above it."""
+    value = Symbol()
+    return relation([value], terms.TRUE, [value.term + distance])
 
 
 def with_input(mapping: Map, value: int) -> Map:

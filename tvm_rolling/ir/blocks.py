@@ -9,7 +9,7 @@ from tvm import s_tir, tirx
 
 from ..errors import RollingError
 from .build import cast, sequence
-from .compat import PrimFunc, Stmt
+from .compat import Expr, PrimFunc, SBlock, Stmt, op_name
 from .mutator import PyStmtExprMutator, mutator
 from .nodes import bodies, constant, dtype_of, find_all
 
@@ -35,6 +35,8 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
         s_tir.transform.LowerOpaqueBlock(),
         tirx.transform.ConvertSSA(),
     ]
+    if not any(isinstance(stmt, SBlock) for stmt in all_statements(func.body)):
+        passes.insert(0, passes.pop())  # the others reject a variable that is bound twice
     mod = tvm.IRModule({"main": func})
     try:
         # A context of its own keeps these steps from the user's instruments and disabled_pass.
@@ -65,6 +67,29 @@ def has_nested_offsets(root: Stmt) -> bool:
     return any(var in shifted for it in loops for var in find_all([it.min, it.extent], tirx.Var))
 
 
+def bind_counter(var: Expr, value: Expr, body: Stmt) -> Stmt:
+    """`body` with `var` bound to `value`, which is written out in conditions.
+
+    CompactBufferAllocation skips a condition that has a min, a max or a Select in it, but
+    spends seconds on solving one whose variable is bound to them.
+    """
+
+    def written_out(condition: Expr) -> Expr:
+        return map_nodes(condition, tirx.Var, lambda found: value if found.same_as(var) else found)
+
+    def in_branch(stmt: Stmt) -> Stmt:
+        return tirx.IfThenElse(written_out(stmt.condition), stmt.then_case, stmt.else_case)
+
+    def in_call(call: Expr) -> Expr:
+        if op_name(call) != "if_then_else":
+            return call
+        test, *arms = call.args
+        return tvm.ir.Call(call.op, [written_out(test), *arms], ret_ty=call.ty)
+
+    body = tvm_ffi.structural_map(body, [(tirx.IfThenElse, in_branch), (tvm.ir.Call, in_call)])
+    return sequence([tirx.Bind(var, value), body])
+
+
 @mutator
 class _FromZero(PyStmtExprMutator):
     def visit_for_(self, op: Stmt) -> Stmt:
@@ -73,7 +98,7 @@ class _FromZero(PyStmtExprMutator):
         if not _is_from_zero(op):
             step = cast(1 if op.step is None else op.step, dtype)
             var = tirx.Var(f"{var.name}_count", dtype)
-            body = sequence([tirx.Bind(op.loop_var, var * step + op.min), body])
+            body = bind_counter(op.loop_var, var * step + op.min, body)
             extent = extent if constant(step) == 1 else (extent + step - 1) // step
         annotations = without_pipelining(op.annotations)
         return tirx.For(var, cast(0, dtype), extent, op.kind, body, op.thread_binding, annotations)

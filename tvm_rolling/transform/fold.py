@@ -13,6 +13,7 @@ from ..analysis.rolling import Ring
 from ..analysis.terms import TRUE, Term
 from ..analysis.to_tir import TermWriter
 from ..analysis.warmup import WarmUp
+from ..ir.blocks import bind_counter
 from ..ir.build import allocate_pinned, buffer_like, cast, nothing, pinned_by, sequence, with_body
 from ..ir.compat import Buffer, Expr, Stmt, buffer_of, load_like, store_like
 from ..ir.mutator import Editor, mutator
@@ -146,7 +147,7 @@ class Fold(Editor):
         if site in self.warm_ups:
             step = self.warm_ups[site].step
             start = cast(int(step.low), dtype)
-            body = sequence([tirx.Bind(loop.loop_var, tirx.Max(step.expr, cast(0, dtype))), body])
+            body = bind_counter(loop.loop_var, tirx.Max(step.expr, cast(0, dtype)), body)
             # A loop of no iterations has no first tile to warm up.
             extent = loop.extent - start
             if not isinstance(loop.extent, tirx.IntImm):
