@@ -6,6 +6,7 @@ from .arena import SymbolTable, pack
 from .compare import compare
 from .errors import RollingError
 from .ir.functor import IRFunctor
+from .transform.fuse_model import FuseModel
 from .transform.inject_rolling_buffer import InjectRollingBuffer
 from .pipeline import Optimize, config
 from .report import report

@@ -1,6 +1,6 @@
 """Reads Relax nodes, the same on every supported TVM."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,6 +61,11 @@ def is_static_tensor(ty: Any) -> bool:
     return extents is not None and static_shape(extents) is not None
 
 
+def members_of(ty: Any) -> list[Any]:
+    """The members of a tuple type, or the one type."""
+    return list(ty.fields) if isinstance(ty, tvm.ir.TupleType) else [ty]
+
+
 def all_bindings(body: Expr) -> Iterator[Binding]:
     """The bindings of a function's body in order, each after those of its branches."""
     for block in body.blocks:
@@ -69,3 +74,36 @@ def all_bindings(body: Expr) -> Iterator[Binding]:
                 yield from all_bindings(binding.value.true_branch)
                 yield from all_bindings(binding.value.false_branch)
             yield binding
+
+
+def rewrite_blocks(body: Expr, rewrite: Callable[[list[Binding], bool], list[Binding]]) -> Expr:
+    """A function's body with each block's bindings passed through `rewrite`.
+
+    Its second argument says whether the block is in a branch.
+    """
+
+    def sequence(seq: Expr, in_branch: bool) -> Expr:
+        blocks = [
+            type(block)(rewrite([descend(binding) for binding in block.bindings], in_branch))
+            for block in seq.blocks
+        ]
+        return _typed(relax.SeqExpr(blocks, seq.body), seq.ty)
+
+    def descend(binding: Binding) -> Binding:
+        old = binding.value
+        if not isinstance(old, relax.If):
+            return binding
+        arms = (sequence(old.true_branch, True), sequence(old.false_branch, True))
+        return relax.VarBinding(binding.var, _typed(relax.If(old.cond, *arms), old.ty))
+
+    return sequence(body, False)
+
+
+def _typed(expr: Expr, ty: Any) -> Expr:
+    relax.expr._update_type(expr, ty)
+    return expr
+
+
+def with_body(func: Function, body: Expr) -> Function:
+    """`func` with another body and the same signature."""
+    return relax.Function(func.params, body, func.ret_ty, func.is_pure, func.attrs, func.span)

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import tvm
+from small_networks import classifier, model, nn, run, weights
+from tvm import relax, te, tirx, topi
+from tvm.script import ir as I
+from tvm.script import relax as R
+
+import tvm_rolling as tr
+from tvm_rolling.ir.blocks import lower_blocks
+from tvm_rolling.ir.lowering import prim_funcs
+from tvm_rolling.ir.relax_memory import relax_storage_bytes
+
+op = relax.op
+
+
+def fused(mod, functions=None, **options):
+    """The pass's result, checked for values, for its input staying intact, and run twice."""
+    before = mod.script(show_meta=True)
+    result = tr.FuseModel()(mod)
+    assert mod.script(show_meta=True) == before
+    assert relax.analysis.check_well_formed(result)
+    tvm.ir.assert_structural_equal(tr.FuseModel()(result), result)
+    assert functions is None or len(prim_funcs(result)) == functions
+    tr.compare(mod, result, **options)
+    return result
+
+
+def test_a_network_becomes_one_flat_function():
+    result = fused(classifier(), 1)
+    (func,) = prim_funcs(result).values()
+    assert func.attrs["tirx.noalias"]
+    assert all(isinstance(nest, tirx.For) for nest in func.body.block.body.seq)
+    assert "sqrt" not in func.script()
+    assert {"conv2d_nchw", "add", "add_1"} <= {b.name for b in func.body.block.alloc_buffers}
+    assert relax_storage_bytes(result) == 0
+
+
+def test_after_the_zero_pipeline():
+    fused(relax.get_pipeline("zero")(classifier()), 1)
+
+
+def test_weights_as_parameters():
+    def body(x, w, bias):
+        return nn.relu(op.add(nn.conv2d(x, w), op.reshape(bias, (4, 1, 1))))
+
+    fused(model(body, (1, 2, 6, 6), (4, 2, 3, 3), (4,)), 1)
+
+
+def test_tuples_and_several_outputs():
+    def body(builder, x):
+        y = builder.emit(op.multiply(x, x))
+        parts = builder.emit(op.split(y, 3, axis=1))
+        z = builder.emit(op.concat([parts[2], op.negative(parts[0])], axis=1))
+        return relax.Tuple([z, parts, y, x, z, relax.Tuple([parts[1]])])
+
+    fused(model(body, (4, 6)), 1)
+
+
+def test_an_unused_member_of_a_tuple():
+    fused(model(lambda x: op.exp(op.split(op.abs(x), 2)[1]), (4, 6)), 1)
+
+
+def test_a_batch_norm_in_training_mode_keeps_its_meaning():
+    stats = [weights(3, low=0.5)] * 4
+    fused(model(lambda x: nn.relu(nn.batch_norm(x, *stats, 1, training=True)[0]), (2, 3, 4, 4)), 1)
+
+
+def test_an_external_call_ends_a_run():
+    tvm.register_global_func(
+        "fuse_model_test.flip", lambda x, out: out.copyfrom(x.numpy()[::-1].copy()), override=True
+    )
+
+    def body(builder, x):
+        x = builder.emit(op.abs(op.add(x, weights(8))))
+        y = op.call_dps_packed("fuse_model_test.flip", [x], x.ty)
+        return op.subtract(op.exp(y), x)
+
+    assert relax_storage_bytes(fused(model(body, (8,)), 2)) == 64
+
+
+def test_a_kernel_that_calls_the_runtime_stays_apart():
+    fused(model(lambda b, x: op.exp(b.emit_te(topi.sort, b.emit(op.abs(x)))), (9,)), 3)
+
+
+def test_dynamic_shapes_stay_relax():
+    mod = model(lambda x: op.exp(op.abs(op.sum(nn.relu(x), 0))), (te.var("n", "int64"), 4))
+    fused(mod, 3, sizes={"n": 5})
+
+
+@I.ir_module
+class Branches:
+    @R.function
+    def main(x: R.Tensor((64,), "float32"), flag: R.Tensor((), "bool")):
+        if flag:
+            y = R.exp(R.sort(R.abs(R.negative(x))))
+        else:
+            y = R.add(R.sort(R.multiply(R.negative(x), x)), x)
+        return R.negative(R.sort(R.add(y, x)))
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_both_branches_run(flag):
+    result = fused(Branches, inputs={"flag": np.array(flag)})
+    x = np.linspace(-1, 2, 64, dtype="float32")
+    y = np.exp(np.sort(abs(x))) if flag else np.sort(-x * x) + x
+    got = run(result, x, np.array(flag)).numpy()
+    np.testing.assert_allclose(got, -np.sort(y + x), rtol=1e-5, atol=1e-6)
+
+
+def test_a_tensor_stays_live_behind_match_cast():
+    def body(builder, x):
+        kept = builder.match_cast(op.add(x, x), relax.TensorType([te.var("m", "int64")], "float32"))
+        other = op.sum(op.sort(op.multiply(x, x)))
+        return op.add(kept, other)
+
+    x = np.arange(16, dtype="float32")
+    result = fused(model(body, (16,)))
+    np.testing.assert_array_equal(run(result, x).numpy(), 2 * x + (x * x).sum())
+
+
+def test_the_result_builds_once_its_blocks_are_lowered():
+    mod = model(lambda x: op.exp(op.sort(op.abs(op.sort(nn.relu(op.negative(x)))))), (8,))
+    result = tr.FuseModel()(mod)
+    tr.compare(mod, tirx.transform.Apply(lower_blocks)(result))
+
+
+def test_a_module_without_relax_is_returned_as_it_is():
+    a = te.placeholder((4,), name="a")
+    mod = tvm.IRModule.from_expr(te.create_prim_func([a, topi.exp(a)]))
+    assert tr.FuseModel()(mod).same_as(mod)
+    assert tr.FuseModel().info.name == "tvm_rolling.FuseModel"
+    assert relax_storage_bytes(mod) == 0

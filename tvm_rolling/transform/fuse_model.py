@@ -1,0 +1,45 @@
+"""The pass that turns a model's operators into PrimFuncs that the TIR passes can stream."""
+
+import tvm
+from tvm import relax
+
+from ..ir.compat import IRModule
+from ..ir.limits import stack_headroom
+from ..ir.relax_nodes import entry_points, relax_funcs
+from ..ir.target import is_cpu, machine_of
+from .guard_planner import guard_planner
+from .legalize import legalize
+from .merge_calls import merge_calls
+
+
+@tvm.transform.module_pass(opt_level=0, name="tvm_rolling.FuseModel")
+class FuseModel:
+    """Merge each run of a Relax model's operators into one PrimFunc.
+
+    It legalizes operators, folds constants, and lays out constant weights for the vector unit
+    of the current target. Control flow, dynamic shapes and external calls stay ordinary Relax.
+    Signatures do not change, and a module with no Relax function comes back as it is.
+
+    Examples
+    --------
+    >>> with tvm.target.Target("llvm"):
+    ...     fused = tr.FuseModel()(model)
+    """
+
+    def transform_module(self, mod: IRModule, context: object) -> IRModule:
+        target = tvm.target.Target.current() or tvm.target.Target("llvm")
+        if not relax_funcs(mod) or not is_cpu(target):
+            return mod
+        vector_bytes = machine_of(target).vector_bytes
+        clean = relax.transform.DeadCodeElimination(list(entry_points(relax_funcs(mod))))
+        steps = [
+            legalize(),
+            relax.transform.CanonicalizeBindings(),
+            relax.transform.FoldConstant(),
+            relax.transform.CanonicalizeBindings(),
+            clean,
+        ]
+        # Folding builds PrimFuncs, which must not meet the passes in the user's config.
+        with tvm.transform.PassContext(), stack_headroom():
+            mod = merge_calls(tvm.transform.Sequential(steps)(mod), vector_bytes)
+            return guard_planner(clean(relax.transform.CanonicalizeBindings()(mod)))

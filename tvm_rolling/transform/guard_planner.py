@@ -1,0 +1,61 @@
+"""Keeps the faults of TVM's default Relax pipeline away from a model."""
+
+from collections.abc import Iterator
+
+import tvm
+from tvm import relax
+from tvm.relax.analysis import has_reshape_pattern
+
+from ..ir.compat import Expr, IRModule, SBlockRealize
+from ..ir.relax_nodes import Binding, is_call, relax_funcs, rewrite_blocks, with_body
+
+
+def guard_planner(mod: IRModule) -> IRModule:
+    """`mod`, with the tensors that StaticPlanBlockMemory would mishandle hidden from it.
+
+    It lends storage that one branch allocates to code that runs without that branch, and
+    overlooks uses behind a ``match_cast``. It leaves alone a tensor whose shape is asked for.
+    """
+    builder, guarded = relax.BlockBuilder(mod), mod.clone()
+
+    def guards(value: Expr) -> Iterator[Binding]:
+        if isinstance(value.ty, relax.TensorType):
+            shape = builder.normalize(relax.op.shape_of(value))
+            yield relax.VarBinding(relax.Var("unplanned", shape.ty), shape)
+        elif isinstance(value.ty, tvm.ir.TupleType):
+            for position, ty in enumerate(value.ty.fields):
+                member = relax.Var("member", ty)
+                yield relax.VarBinding(member, relax.TupleGetItem(value, position))
+                yield from guards(member)
+
+    def block(bindings: list[Binding], in_branch: bool) -> list[Binding]:
+        result = []
+        for binding in bindings:
+            result += _exposed(mod, binding)
+            if in_branch and isinstance(binding.value, tvm.ir.Call):
+                result += guards(binding.var)
+            elif isinstance(binding, relax.MatchCast):
+                is_var = isinstance(binding.value, relax.Var)
+                result += guards(binding.value) if is_var else []
+        return result
+
+    for name, func in relax_funcs(mod).items():
+        guarded[name] = with_body(func, rewrite_blocks(func.body, block))
+    return guarded
+
+
+def _exposed(mod: IRModule, binding: Binding) -> list[Binding]:
+    """`binding`, through an output of its block if it calls a kernel that is not a reshape.
+
+    RewriteDataflowReshape inspects the kernel behind any other result, and fails on one without
+    blocks, which is what the TIR passes leave.
+    """
+    var, call = binding.var, binding.value
+    if not isinstance(var, relax.DataflowVar) or not is_call(call, "relax.call_tir"):
+        return [binding]
+    func = mod[call.args[0]]
+    is_simple = isinstance(func.body, SBlockRealize) and not func.body.block.alloc_buffers
+    if isinstance(binding, relax.MatchCast) or (is_simple and has_reshape_pattern(func)):
+        return [binding]
+    output = relax.Var(var.name, var.ty)
+    return [relax.VarBinding(output, call), relax.VarBinding(var, output)]
