@@ -93,6 +93,13 @@ def compare(
             _check(arguments.parameters, values, expected, actual, where, rtol, atol)
 
 
+def sample_inputs(mod: IRModule) -> list[Any]:
+    """Random arguments for ``main``. Raises ValueError if they cannot be made up safely."""
+    return _arguments(mod, {"main": mod["main"]}, None, {})["main"].draw(
+        np.random.default_rng(0), positive=False
+    )
+
+
 def _exported(mod: IRModule) -> IRModule:
     """`mod` with its functions made public, if none is."""
     entries = _entries(mod)

@@ -92,7 +92,10 @@ def _scalar(buffer: Buffer) -> str:
 
 def _candidates(hazard: _Hazard, sizes: Mapping[str, Any]) -> Iterator[Interval]:
     yield -(2**31), 2**31
-    limit = 0 if hazard.limit is None else evaluate(hazard.limit, sizes) or 0
+    if hazard.limit is None:
+        yield from ((1, 100), (0, 100), (1, 1))
+        return
+    limit = evaluate(hazard.limit, sizes) or 101
     for high in (limit - 1, limit, 100, 32, 16, 8, 4, 2, 1, 0):
         yield from ((0, high), (1, high))
 
@@ -141,6 +144,12 @@ class _Flow:
 
     def proves(self, hazard: _Hazard, intervals: Mapping[Buffer, Interval]) -> bool:
         """Whether `hazard` is harmless while the parameters are within `intervals`."""
+        try:
+            return self._proves(hazard, intervals)
+        except tvm.error.InternalError:  # How the analyzer reports a divisor that must be zero.
+            return False
+
+    def _proves(self, hazard: _Hazard, intervals: Mapping[Buffer, Interval]) -> bool:
         analyzer, held, stand_ins = Analyzer(), dict(intervals), dict[str, Expr]()
         for var, size in self.sizes.items():
             analyzer.bind(var, tirx.IntImm(dtype_of(var), size))
