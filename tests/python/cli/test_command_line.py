@@ -1,0 +1,144 @@
+import subprocess
+import sys
+import tarfile
+from argparse import ArgumentTypeError
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import tvm
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+from tvm import relax
+
+from tvm_rolling.cli import compile_model, main, options
+
+FOREIGN = "llvm -mtriple=riscv64-linux-gnu"
+
+
+def network(batch=1, activation="Relu"):
+    rng = np.random.default_rng(0)
+    shapes = {"w1": (4, 2, 3, 3), "w2": (2, 4, 3, 3)}
+    weights = [
+        numpy_helper.from_array(rng.random(s, "float32") - 0.5, n) for n, s in shapes.items()
+    ]
+    nodes = [
+        helper.make_node("Conv", ["image", "w1"], ["a"], pads=[1] * 4),
+        helper.make_node(activation, ["a"], ["b"]),
+        helper.make_node("Conv", ["b", "w2"], ["out"], pads=[1] * 4),
+    ]
+    image, out = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, 2, 16, 16])
+        for name in ("image", "out")
+    )
+    graph = helper.make_graph(nodes, "net", [image], [out], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(network(), "net.onnx")
+    onnx.save(network("batch"), "free.onnx")
+    onnx.save(network(activation="Frobnicate"), "odd.onnx")
+    Path("broken.onnx").write_bytes(Path("net.onnx").read_bytes()[:100])
+    Path("empty.onnx").touch()
+    Path("out.so").write_text("an earlier build")
+
+
+def failure(capsys, command):
+    """The one message of a command that must fail and leave every file as it was."""
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    try:
+        status = main(["compile", *(command.split() if isinstance(command, str) else command)])
+    except SystemExit as stop:
+        status = stop.code
+    printed = capsys.readouterr()
+    *progress, message = printed.err.splitlines()
+    assert status in (1, 2) and not printed.out
+    assert message.startswith("tvm-rolling: error: ") and all(" ... " in p for p in progress)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    return message
+
+
+def test_the_library_computes_the_model(capsys):
+    command = "free.onnx -o out.so --shape image=1,2,16,16 --budget 1.5 MB --plot map.png"
+    assert main(["compile", *command.split()]) == 0
+    printed = capsys.readouterr().out
+    assert "without weights, input and output" in printed and "1,500,000 bytes" in printed
+    assert "results match" in printed and printed.count(" ms") == 2
+    assert Path("map.png").read_bytes().startswith(b"\x89PNG")
+    image = np.random.default_rng(1).random((1, 2, 16, 16), "float32")
+    machine = relax.VirtualMachine(tvm.runtime.load_module(Path("out.so").resolve()), tvm.cpu())
+    (expected,) = ReferenceEvaluator(network()).run(None, {"image": image})
+    got = machine["main"](tvm.runtime.tensor(image)).numpy()
+    np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_a_cross_target_is_not_run(capsys):
+    assert main(["compile", "net.onnx", "-o", "out.tar", "--target", FOREIGN]) == 0
+    assert "Not checked: the target is riscv64" in capsys.readouterr().out
+    with tarfile.open("out.tar") as archive:
+        header = archive.extractfile("lib0.o").read(20)
+    assert header[18] == 243  # EM_RISCV
+
+
+def test_a_cross_target_needs_its_linker(capsys):
+    assert "Set CXX" in failure(capsys, ["net.onnx", "-o", "out.so", "--target", FOREIGN])
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("absent.onnx -o out.so", "no such file: absent.onnx"),
+        ("broken.onnx -o out.so", "cannot read broken.onnx"),
+        ("empty.onnx -o out.so", "cannot read empty.onnx"),
+        ("odd.onnx -o out.so", "Frobnicate"),
+        ("free.onnx -o out.so", "--shape image=batch,2,16,16"),
+        ("free.onnx -o out.so --shape x=1", "no input 'x'; it has image"),
+        ("free.onnx -o out.so --shape image=1,3,16,16", "has the shape batch,2,16,16"),
+        ("free.onnx -o out.so --shape image=0,2", "not a name and a shape"),
+        ("net.onnx -o out.so --budget 16", "budget"),
+        ("net.onnx -o out.so --budget lots", "not a size"),
+        ("net.onnx -o out.so --target abacus", "not a target"),
+        ("net.onnx -o out.so --target c", "must be an llvm one"),
+        ('net.onnx -o out.so --target {"kind":"llvm","mcpu":"abacus"}', "no CPU 'abacus'"),
+        ("net.onnx -o net.onnx", "suffix"),
+        ("net.onnx -o absent/out.so", "no folder absent"),
+        ("net.onnx -o out.so --plot map.doc", "suffix"),
+    ],
+)
+def test_errors(capsys, command, expected):
+    assert expected in failure(capsys, command)
+
+
+@pytest.mark.parametrize(("package", "extra"), [("onnx", "[onnx]"), ("matplotlib", "[plot]")])
+def test_a_missing_extra(capsys, monkeypatch, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    assert extra in failure(capsys, "net.onnx -o out.so --plot map.png")
+
+
+def test_a_wrong_result_is_not_written(capsys, monkeypatch):
+    other = compile_model.to_relax(network(activation="Abs"))
+    monkeypatch.setattr(compile_model, "Optimize", lambda **options: lambda mod: other)
+    assert "differs from the reference" in failure(capsys, "net.onnx -o out.so")
+
+
+def test_sizes():
+    sizes = {"512k": 524288, "512KiB": 524288, "1.5 MB": 1500000, "4096": 4096, "2M": 2 << 20}
+    sizes |= {"1kB": 1000, ".5GiB": 1 << 29, "65,536 bytes": 65536, "0": 0}
+    assert {text: options.size(text) for text in sizes} == sizes
+    for text in ("", "-1k", "1.5", "1,5M", "nan", "1 parsec"):
+        with pytest.raises(ArgumentTypeError):
+            options.size(text)
+
+
+def test_the_demo(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(options.__file__).parents[2]))
+    command = [sys.executable, "-m", "tvm_rolling", "demo"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    rows = [line.split() for line in printed.splitlines() if line.endswith(" ms")]
+    plain, _, rolled, automatic = (float(row[-4].replace(",", "")) for row in rows)
+    assert rolled < plain / 100 and automatic <= plain
+    assert "ring" in printed and "results match" in printed

@@ -1,0 +1,5 @@
+"""The ``tvm-rolling`` command."""
+
+from .commands import main
+
+__all__ = ["main"]
