@@ -49,6 +49,7 @@ class _Shrinker:
     ) -> None:
         self.model, self.kept, self.bounds = model, kept, bounds
         self.warm_ups = {warm_up.loop: warm_up for warm_up in warm_ups}
+        self._points: dict[tuple[tuple[Loop, ...], Condition], Set] = {}
         self._needed: dict[Site, Set | None] = {}
 
     def dims(self, loops: Sequence[Loop]) -> list[Symbol]:
@@ -56,6 +57,12 @@ class _Shrinker:
 
     def points(self, loops: Sequence[Loop], condition: Condition) -> Set:
         """Where `condition` holds, counting by steps in loops that warm up."""
+        key = (tuple(loops), condition)
+        if key not in self._points:
+            self._points[key] = self._find_points(loops, condition)
+        return self._points[key]
+
+    def _find_points(self, loops: Sequence[Loop], condition: Condition) -> Set:
         found = self.model.points([loop.symbol for loop in loops], condition)
         for position, loop in enumerate(loops):
             if loop in self.warm_ups:

@@ -156,6 +156,7 @@ def _relate(first: list[Symbol], second: list[Symbol], condition: Condition) -> 
     return pairs.move_dims(OUT, 0, IN, len(first), len(second))
 
 
+@polyhedra.remembered
 def later_iterations(depth: int) -> Map:
     """Maps an iteration of the loop at `depth` to its later ones, outer loops being equal."""
     a, b = _pairs(depth + 1)
@@ -169,10 +170,15 @@ def precedes(loops: Sequence[Loop], written_first: bool, depth: int, maybe: bool
     Both lie in `loops`, and in the same iteration of the first `depth`. Iterations of a parallel
     or vectorized loop count as ordered both ways if `maybe`, and else as not ordered.
     """
-    a, b = _pairs(len(loops))
+    return _precedes(tuple(loop.is_ordered for loop in loops), written_first, depth, maybe)
+
+
+@polyhedra.remembered
+def _precedes(ordered: tuple[bool, ...], written_first: bool, depth: int, maybe: bool) -> Map:
+    a, b = _pairs(len(ordered))
     same, result = TRUE, ~TRUE
-    for position, (loop, x, y) in enumerate(zip(loops, a, b, strict=True)):
-        if position >= depth and loop.is_ordered:
+    for position, (is_ordered, x, y) in enumerate(zip(ordered, a, b, strict=True)):
+        if position >= depth and is_ordered:
             result |= same & non_negative(y.term - x.term - 1)
         elif position >= depth and maybe:
             result |= same & ~equal(x.term, y.term)

@@ -1,9 +1,9 @@
 """Terms to isl and back, and the bound on isl's effort."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any, TypeAlias
 
 import islpy as isl
@@ -29,6 +29,19 @@ def _context() -> Any:
     if not hasattr(_local, "context"):
         _local.context = isl.Context()
     return _local.context
+
+
+def remembered(build: Callable[..., Map]) -> Callable[..., Map]:
+    """Caches a function of plain arguments. isl objects belong to the thread that made them."""
+
+    @wraps(build)
+    def cached(*arguments: Hashable) -> Map:
+        results = _local.__dict__.setdefault("results", {})
+        if (build, arguments) not in results:
+            results[build, arguments] = build(*arguments)
+        return results[build, arguments]
+
+    return cached
 
 
 @tvm_ffi.register_error

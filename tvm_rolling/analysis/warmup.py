@@ -31,6 +31,7 @@ class WarmUp:
     stores: frozenset[Site]
 
 
+@polyhedra.remembered
 def clamp(count: int, position: int) -> Map:
     """Maps `count` counters to themselves, but the one at `position` to no less than zero."""
     dims = [Symbol() for _ in range(count)]

@@ -104,6 +104,6 @@ class _FromZero(PyStmtExprMutator):
         return tirx.For(var, cast(0, dtype), extent, op.kind, body, op.thread_binding, annotations)
 
 
-def map_nodes(root: Any, kind: type, rewrite: Any) -> Any:
+def map_nodes(root: Any, kind: type | tuple[type, ...], rewrite: Any) -> Any:
     """`root` with `rewrite` applied to each node of `kind`. Works on IR with blocks."""
     return tvm_ffi.structural_map(root, [(kind, rewrite)])

@@ -16,7 +16,7 @@ from ..ir.compat import Buffer, IRModule, PrimFunc
 from ..ir.notes import Notes, plain_shape
 from .base import FunctionPass
 from .fold import Fold, stored_shape
-from .normalize import Normal, has_marks, is_marked
+from .normalize import Normal, has_marks, is_marked, without_marks
 from .shield import behind_views, survive_compaction
 
 
@@ -46,9 +46,9 @@ class InjectRollingBuffer(FunctionPass):
         return is_marked(func)
 
     def transform_function(self, func: PrimFunc, mod: IRModule, context: object) -> PrimFunc:
-        if not self.auto and not has_marks(func):
-            return func
-        return super().transform_function(func, mod, context)
+        if self.auto or is_marked(func):
+            func = super().transform_function(func, mod, context)
+        return without_marks(func) if has_marks(func) else func
 
     def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
         program, roller = normal.model.program, Roller(normal.model)
@@ -67,7 +67,7 @@ class InjectRollingBuffer(FunctionPass):
                 rings.append(ring)
             else:
                 notes.record(buffer, "each tile needs all of it")
-        if not rings and not has_marks(normal.func):
+        if not rings:
             return None
         rings, warm_ups = _warmed(roller, rings[::-1])
         bounds = Bounds()

@@ -10,7 +10,7 @@ from ..analysis.model import Model
 from ..analysis.placement import place
 from ..analysis.program import Program
 from ..errors import RollingError
-from ..ir.blocks import all_statements, has_nested_offsets, lower_blocks
+from ..ir.blocks import all_statements, has_nested_offsets, lower_blocks, map_nodes
 from ..ir.build import buffer_like, nothing, sequence, with_body
 from ..ir.compat import Buffer, PrimFunc, SBlock, Stmt, buffer_of
 from ..ir.limits import check_limits
@@ -47,17 +47,35 @@ def has_marks(func: PrimFunc) -> bool:
     return any(_mark_value(stmt) is not None for stmt in all_statements(func.body))
 
 
+def without_marks(func: PrimFunc) -> PrimFunc:
+    """`func` with no marks, and otherwise as it is."""
+
+    def strip(stmt: Stmt) -> Stmt:
+        if _mark_value(stmt) is None:
+            return stmt
+        if isinstance(stmt, tirx.AttrStmt):
+            return stmt.body
+        kept = {key: value for key, value in stmt.annotations.items() if key != MARK}
+        if isinstance(stmt, tirx.AllocBuffer):
+            return tirx.AllocBuffer(stmt.buffer, kept)
+        head = (stmt.iter_vars, stmt.reads, stmt.writes, stmt.name_hint, stmt.body, stmt.init)
+        return SBlock(*head, stmt.alloc_buffers, stmt.match_buffers, kept)
+
+    return func.with_body(map_nodes(func.body, (SBlock, tirx.AllocBuffer, tirx.AttrStmt), strip))
+
+
 def remember(func: PrimFunc) -> PrimFunc:
     """Note that a pass has just built `func` in the normal form."""
-    _latest.normal = Normal(func, Model(Program(func)))
+    _latest.func, _latest.model = func, None
     return func
 
 
 def normalize(func: PrimFunc) -> Normal:
     """`func` in normal form. Marks move to the allocations. Raises RollingError past a limit."""
-    latest = getattr(_latest, "normal", None)
-    if latest and latest.func.body.same_as(func.body) and latest.func.params.same_as(func.params):
-        return Normal(func, latest.model, _marked(func))
+    latest = getattr(_latest, "func", None)
+    if latest is not None and latest.body.same_as(func.body) and latest.params.same_as(func.params):
+        _latest.model = _latest.model or Model(Program(func))
+        return Normal(func, _latest.model, _marked(func))
     check_limits(func.body)
     blocks = [stmt for stmt in all_statements(func.body) if isinstance(stmt, SBlock)]
     owned = [buffer for block in blocks for buffer in block.alloc_buffers]
