@@ -6,7 +6,29 @@ from .arena import SymbolTable, pack
 from .compare import compare
 from .errors import RollingError
 from .ir.functor import IRFunctor
-from .transform.fuse_model import FuseModel
-from .transform.inject_rolling_buffer import InjectRollingBuffer
 from .pipeline import Optimize, config
 from .report import report
+from .transform.cascade import Cascade
+from .transform.fuse_model import FuseModel
+from .transform.inject_rolling_buffer import InjectRollingBuffer
+from .transform.plan_arena import PlanArena
+from .transform.reuse_in_place import ReuseInPlace
+
+__all__ = [
+    "Cascade",
+    "FuseModel",
+    "IRFunctor",
+    "InjectRollingBuffer",
+    "Optimize",
+    "PlanArena",
+    "ReuseInPlace",
+    "RollingError",
+    "SymbolTable",
+    "call_effects",
+    "compare",
+    "config",
+    "domain_touched",
+    "domain_touched_access_map",
+    "pack",
+    "report",
+]

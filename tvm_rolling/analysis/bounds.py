@@ -120,11 +120,10 @@ class _Shrinker:
             return
         polyhedra.renew_effort()
         needed = None if isinstance(site.stmt, tirx.SeqStmt) else self.needed(site)
-        if needed is not None:
-            if not running.is_subset(needed):
-                test = needed.gist(running)
-                self.bounds.guards[site] = self.model.reader(self.dims(site.loops)).condition(test)
-                running = running.intersect(needed).coalesce()
+        if needed is not None and not running.is_subset(needed):
+            test = needed.gist(running)
+            self.bounds.guards[site] = self.model.reader(self.dims(site.loops)).condition(test)
+            running = running.intersect(needed).coalesce()
         if site.loop is not None:
             running = self._shrink(site, site.loop, running)
         for child in site.children:

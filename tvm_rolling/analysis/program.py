@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import tvm
 from tvm import tirx
@@ -121,6 +122,11 @@ class Program:
         if self._jumps:
             for site in self.sites:
                 site.certain = False
+
+    @cached_property
+    def viewed(self) -> set[Buffer]:
+        """The buffers that have views."""
+        return set(self.views.values())
 
     def root_of(self, buffer: Buffer) -> Buffer:
         """The buffer that owns the memory of `buffer`."""

@@ -290,6 +290,11 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
     return _join("any", conditions)
 
 
+def conjuncts(condition: Condition) -> set[Condition]:
+    """The conditions of which `condition` is the conjunction."""
+    return set(condition.args) if condition.op == "all" else {condition}
+
+
 def _join(op: str, conditions: Iterable[Condition]) -> Condition:
     members: dict[Condition, None] = {}
     for condition in conditions:

@@ -7,9 +7,10 @@ import tvm
 from tvm import tirx
 
 from .compat import Buffer, Expr, Stmt, op_name
-from .nodes import dtype_of
+from .nodes import dtype_of, item_bytes
 
 _REGISTERS = "tvm_rolling_acc"
+_ARENA = "tvm_rolling_arena"
 
 
 def sequence(stmts: Iterable[Stmt]) -> Stmt:
@@ -79,6 +80,13 @@ def allocate_pinned(buffer: Buffer, annotations: Any = None) -> list[Stmt]:
     return [tirx.AllocBuffer(buffer, annotations or {}), pin(buffer)]
 
 
+def allocate_hidden(buffer: Buffer, annotations: Any = None) -> tuple[Buffer, list[Stmt]]:
+    """Like `allocate_pinned`, with a view to use instead: compaction, which is slow and can
+    fail, does not look at accesses through a view."""
+    view = buffer_like(buffer)
+    return view, [*allocate_pinned(buffer, annotations), tirx.DeclBuffer(view, data=buffer.data)]
+
+
 def pin(buffer: Buffer) -> Stmt:
     """The pin that `allocate_pinned` describes."""
     return tirx.Evaluate(buffer.data)
@@ -99,6 +107,26 @@ def register_file(count: int, dtype: str) -> Buffer:
 def is_register(buffer: Buffer) -> bool:
     """Whether `buffer` came from `register_file`. Only a name survives TVM's lowering."""
     return str(buffer.name).startswith(_REGISTERS)
+
+
+def arena_buffer(count: int, dtype: str, scope: str, alignment: int) -> Buffer:
+    """Memory for other buffers to be views of."""
+    shape = [tirx.IntImm("int64", count)]
+    return tirx.decl_buffer(shape, dtype, _ARENA, scope=scope, data_alignment=alignment, layout=None)
+
+
+def is_arena(buffer: Buffer) -> bool:
+    """Whether `buffer` came from `arena_buffer`."""
+    return str(buffer.name).startswith(_ARENA)
+
+
+def narrowest(buffers: Iterable[Buffer]) -> str:
+    """The type for memory that `buffers` share.
+
+    TVM retypes an allocation to that of its views without rescaling its extent, so only the
+    narrowest is safe.
+    """
+    return min((str(buffer.dtype).partition("x")[0] for buffer in buffers), key=item_bytes)
 
 
 def address_as_integer(buffer: Buffer) -> Expr:

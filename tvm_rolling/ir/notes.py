@@ -63,12 +63,17 @@ class Notes:
     def __init__(self, func: PrimFunc) -> None:
         stored = json.loads(str(func.attrs.get(_ATTRIBUTE, "{}")))
         self.remarks: list[str] = stored.get("remarks", [])
+        self.is_cascaded: bool = stored.get("cascaded", False)
         self.buffers = {
             fields["name"]: BufferNote(
                 **{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
             )
             for fields in stored.get("buffers", [])
         }
+        self._placed = {name for name, note in self.buffers.items() if note.offset is not None}
+        self._sharers: dict[str | None, list[str]] = {}
+        for name, note in self.buffers.items():
+            self._sharers.setdefault(note.shares, []).append(name)
 
     def record(self, buffer: Buffer, reason: str = "", **changes: Any) -> None:
         """Add `reason` and `changes` to the note on `buffer`."""
@@ -79,6 +84,17 @@ class Notes:
             changes["reasons"] = (*note.reasons, reason)
         self.buffers[buffer.name] = replace(note, **changes)
 
+    def update_sharers(self, name: str, **changes: Any) -> None:
+        """Apply `changes` to the notes of the buffers that use the memory of `name`."""
+        for note in self._sharers.get(name, ()):
+            self.buffers[note] = replace(self.buffers[note], **changes)
+
+    def shift(self, scope: str, offset: int) -> None:
+        """Move the byte ranges in `scope` by `offset`."""
+        for name, note in self.buffers.items():
+            if note.scope == scope and note.offset is not None and name in self._placed:
+                self.buffers[name] = replace(note, offset=note.offset + offset)
+
     def remark(self, text: str) -> None:
         """Say something of the whole function."""
         if text not in self.remarks:
@@ -86,8 +102,8 @@ class Notes:
 
     def attach(self, func: PrimFunc) -> PrimFunc:
         """`func` carrying these notes."""
-        if not self.buffers and not self.remarks:
+        if not (self.buffers or self.remarks or self.is_cascaded):
             return func
         buffers = [asdict(note) for note in self.buffers.values()]
-        stored = {"format": _FORMAT, "remarks": self.remarks, "buffers": buffers}
+        stored = {"format": _FORMAT, "cascaded": self.is_cascaded, "remarks": self.remarks, "buffers": buffers}
         return func.with_attr(_ATTRIBUTE, json.dumps(stored, separators=(",", ":")))

@@ -1,0 +1,66 @@
+"""Over which statements a buffer's contents matter."""
+
+from dataclasses import dataclass
+
+import tvm
+from tvm import tirx
+
+from ..ir.compat import Buffer
+from ..ir.nodes import find_all, operands
+from .effects import pointer_of
+from .model import Model
+from .polyhedra import TooComplex, bounded_effort
+from .program import Site, shared_loops
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """The statements ``[first, end)``, in each iteration of the `depth` outermost loops."""
+
+    first: int
+    end: int
+    depth: int
+    escapes: bool = False
+
+
+def enclosing(site: Site, depth: int) -> tuple[int, int]:
+    """The statements of the loop at `depth` around `site`, or else `site` alone."""
+    if len(site.loops) > depth:
+        site = site.loops[depth].site
+    return site.index, site.end if site.loop else site.index + 1
+
+
+def lifetime(model: Model, buffer: Buffer) -> Lifetime:
+    """When a buffer that has users is live. A value that may go round a loop lives all of it."""
+    program = model.program
+    users, allocation = program.users[buffer], program.allocations.get(buffer)
+    depth = len(allocation.loops) if allocation else 0
+    escapes = any(_takes_address(site) for site in users) and any(
+        access.escapes for access in model.accesses(buffer)
+    )
+    # Generated kernels reach their rings through views, and those do go round their loop.
+    if allocation and not escapes and buffer not in program.viewed:
+        depth = _innermost_home(model, buffer, depth)
+    first, end = enclosing(users[0], depth)[0], max(enclosing(site, depth)[1] for site in users)
+    if escapes:  # whoever has the address may use it for as long as the buffer exists
+        end = allocation.parent.end if allocation and allocation.parent else program.root.end
+    return Lifetime(first, end, depth, escapes)
+
+
+def _takes_address(site: Site) -> bool:
+    calls = (call for expr in operands(site.stmt) for call in find_all(expr, tvm.ir.Call))
+    return any(pointer_of(call) or any(map(tirx.is_buffer_var, call.args)) for call in calls)
+
+
+def _innermost_home(model: Model, buffer: Buffer, depth: int) -> int:
+    """Past how many loops, from `depth` on, each iteration starts the buffer afresh."""
+    loops = shared_loops(model.program.users[buffer])
+    try:
+        with bounded_effort():
+            while depth < len(loops) and loops[depth].is_ordered:
+                if not model.is_self_contained(buffer, depth + 1):
+                    break
+                depth += 1
+    except TooComplex:
+        pass  # the depth reached so far is proved
+    return depth

@@ -1,0 +1,95 @@
+"""Gives each buffer a byte range in the arena of its storage scope."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from tvm import tirx
+
+from ..analysis.lifetimes import lifetime
+from ..analysis.model import Model
+from ..analysis.program import Loop
+from ..arena import pack
+from ..ir.compat import Buffer
+from ..ir.nodes import is_dense, item_bytes, static_bytes
+
+# A longer parallel loop keeps its buffers private: a thread then reuses one for many iterations.
+_MAX_SLICES = 8
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The bytes ``[offset, offset + size)``, taken over the statements ``[first, end)``.
+
+    Each iteration of `sliced_by` has its own part of them, `stride` bytes from the last.
+    """
+
+    offset: int
+    size: int
+    first: int
+    end: int
+    sliced_by: Loop | None = None
+    stride: int = 0
+
+
+@dataclass
+class Arena:
+    """One allocation of `size` bytes."""
+
+    alignment: int
+    slots: dict[Buffer, Slot] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return max((slot.offset + slot.size for slot in self.slots.values()), default=0)
+
+
+def plan_arenas(model: Model, external: bool) -> tuple[dict[str, Arena], dict[Buffer, str]]:
+    """The arena of each scope, and why other buffers stay out. If `external`, all share one."""
+    program, members, reasons = model.program, defaultdict(list), {}
+    for buffer in program.allocations:
+        if program.users[buffer] and buffer not in program.registers:
+            if reason := _why_out(model, buffer, external):
+                reasons[buffer] = reason
+            else:
+                members["global" if external else buffer.scope()].append(buffer)
+    return {scope: _packed(model, buffers) for scope, buffers in members.items()}, reasons
+
+
+def _concurrent(model: Model, buffer: Buffer) -> list[Loop]:
+    return [loop for loop in model.program.allocations[buffer].loops if not loop.is_ordered]
+
+
+def _why_out(model: Model, buffer: Buffer, external: bool) -> str | None:
+    if static_bytes(buffer) is None:
+        return "its size is symbolic"
+    if not is_dense(buffer) or model.program.allocations[buffer].stmt.annotations.get("volatile"):
+        return "it is volatile, or has strides or an offset"
+    if buffer.dtype.bits < 8 and str(buffer.dtype) != "bool":
+        return "its elements are smaller than a byte"
+    loops = _concurrent(model, buffer)
+    if not loops:
+        return None
+    count = loops[0].extent.value if loops[0].extent else None
+    if len(loops) > 1 or loops[0].kind != tirx.ForKind.PARALLEL or count is None:
+        return f"it is private to the iterations of '{loops[-1].name}', which cannot be counted out"
+    is_strip = buffer in model.program.viewed and buffer in model.program.pinned
+    if count > _MAX_SLICES and not (external or is_strip):
+        return f"it is private to each of the {count} iterations of '{loops[0].name}'"
+    return None
+
+
+def _packed(model: Model, buffers: list[Buffer]) -> Arena:
+    alignment = max(max(b.data_alignment, item_bytes(b.dtype)) for b in buffers)
+    slots = []
+    for buffer in buffers:
+        size, loops = static_bytes(buffer) or 0, _concurrent(model, buffer)
+        if loops and loops[0].extent is not None:
+            stride, site = -(-size // alignment) * alignment, loops[0].site
+            size = stride * max(loops[0].extent.const, 1)
+            slots.append(Slot(0, size, site.index, site.end, loops[0], stride))
+        else:
+            life = lifetime(model, buffer)
+            slots.append(Slot(0, size, life.first, life.end))
+    offsets = pack([(slot.first, slot.end, slot.size) for slot in slots], alignment)
+    placed = (replace(slot, offset=offset) for slot, offset in zip(slots, offsets, strict=True))
+    return Arena(alignment, dict(zip(buffers, placed, strict=True)))

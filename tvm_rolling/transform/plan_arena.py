@@ -1,0 +1,169 @@
+"""The pass that packs buffers into one allocation, or into a workspace of the caller's."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import tvm
+from tvm import tirx
+
+from ..analysis.in_place import outermost
+from ..analysis.model import Model
+from ..analysis.program import Program
+from ..arena import SymbolTable, View
+from ..errors import RollingError
+from ..ir.build import (
+    address_as_integer,
+    allocate_pinned,
+    arena_buffer,
+    buffer_like,
+    cast,
+    is_arena,
+    narrowest,
+    nothing,
+    sequence,
+)
+from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt, assert_stmt
+from ..ir.lowering import WORKSPACE_ALIGNMENT, WORKSPACE_BYTES
+from ..ir.mutator import mutator
+from ..ir.nodes import find_all, item_bytes, static_shape
+from ..ir.notes import Notes
+from ..planning.arena import Arena, plan_arenas
+from .base import FunctionPass
+from .compact import compact_tiles
+from .normalize import Normal
+from .redirect import Redirect
+
+_DEFAULT_ALIGNMENT = 64
+
+
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_rolling.PlanArena")
+class PlanArena(FunctionPass):
+    """Give each buffer a byte range in one allocation for its storage scope.
+
+    Buffers that are never live together may share bytes.
+
+    Parameters
+    ----------
+    external : bool
+        Make the arena a last parameter, a ``uint8`` tensor of exactly the size that the report
+        gives. The built function then calls no allocator.
+
+    Raises
+    ------
+    RollingError
+        When the pass runs with `external`, on a buffer of symbolic size, on a Relax module, or
+        on a function that another one calls.
+    """
+
+    def __init__(self, external: bool = False) -> None:
+        self.external = external
+
+    def must_succeed(self, func: PrimFunc) -> bool:
+        return self.external
+
+    def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
+        if WORKSPACE_BYTES in normal.func.attrs:
+            return None
+        if self.external:
+            _check_callers(normal.func, mod)
+        model = compact_tiles(normal.model, notes)
+        arenas, reasons = plan_arenas(model, self.external)
+        for buffer, reason in reasons.items():
+            if self.external:
+                raise RollingError(
+                    f"cannot put '{buffer.name}' in an external workspace: {reason}. "
+                    "Give the function fixed sizes, or use external=False."
+                )
+            notes.record(buffer, f"stays out of the arena: {reason}")
+        if self.external:
+            return _with_workspace(model, arenas.get("global", Arena(_DEFAULT_ALIGNMENT)), notes)
+        if all(is_arena(buffer) for arena in arenas.values() for buffer in arena.slots):
+            return None if model is normal.model else model.program.func
+        return _with_arenas(model, arenas, notes)
+
+
+def _check_callers(func: PrimFunc, mod: IRModule) -> None:
+    """A new parameter would break every call in the module."""
+    functions = [func, *(f for f in mod.functions.values() if f is not None)]
+    if not all(isinstance(f, tirx.PrimFunc) for f in functions):
+        raise RollingError(
+            "cannot give a Relax module an external workspace: the VM would not pass it. "
+            "Use external=False."
+        )
+    calls = [call.op for f in functions for call in find_all(f.body, tvm.ir.Call)]
+    if callee := next((op for op in calls if isinstance(op, tvm.ir.GlobalVar)), None):
+        raise RollingError(
+            f"cannot give '{callee.name_hint}' an external workspace: another function calls it. "
+            "Inline it, or use external=False."
+        )
+
+
+def _with_arenas(model: Model, arenas: Mapping[str, Arena], notes: Notes) -> PrimFunc:
+    program, homes = model.program, {}
+    for scope, arena in arenas.items():
+        views = [view for view, root in program.views.items() if root in arena.slots]
+        dtype = narrowest([*arena.slots, *views])
+        homes[scope] = arena_buffer(-(-arena.size // item_bytes(dtype)), dtype, scope, arena.alignment)
+    body = _Place(program, arenas, homes, notes).visit_stmt(program.func.body)
+    allocations = (stmt for home in homes.values() for stmt in allocate_pinned(home))
+    return program.func.with_body(sequence([*allocations, body]))
+
+
+def _with_workspace(model: Model, arena: Arena, notes: Notes) -> PrimFunc:
+    func = model.program.func
+    # Declared unaligned: otherwise LLVM would assume the alignment and drop the check.
+    workspace = arena_buffer(arena.size, "uint8", "global", 1)
+    body = _Place(model.program, {"global": arena}, {"global": workspace}, notes).visit_stmt(func.body)
+    aligned = tirx.truncmod(address_as_integer(workspace), cast(arena.alignment, "uint64")) == cast(0, "uint64")
+    message = f"the workspace is misaligned: it must start at a multiple of {arena.alignment} bytes"
+    body = sequence([assert_stmt(aligned.asobject(), "ValueError", message), body])
+    func = tirx.PrimFunc([*func.params, workspace], body, func.ret_type, func.attrs, func.span)
+    return func.with_attr({WORKSPACE_BYTES: arena.size, WORKSPACE_ALIGNMENT: arena.alignment})
+
+
+@mutator
+class _Place(Redirect):
+    """Turns allocations into views of `homes`. Views that are alike are declared once."""
+
+    def __init__(self, program: Program, arenas: Mapping[str, Arena], homes: Mapping[str, Buffer], notes: Notes) -> None:
+        super().__init__({}, {})
+        self.program = program
+        self.ahead: dict[Stmt, list[Stmt]] = defaultdict(list)
+        self.instead: dict[Buffer, Stmt] = {}
+        self.views: dict[View, Buffer] = {}
+        self.table = SymbolTable(max(arena.alignment for arena in arenas.values()))
+        for scope, arena in arenas.items():
+            for buffer in arena.slots:
+                self._place(buffer, scope, arena, homes[scope])
+                _record(buffer, arena, notes)
+
+    def _place(self, buffer: Buffer, scope: str, arena: Arena, home: Buffer) -> None:
+        slot, site, size = arena.slots[buffer], self.program.allocations[buffer], item_bytes(buffer.dtype)
+        offset = cast(slot.offset // size, "int64")
+        if slot.sliced_by is not None:
+            offset += cast(slot.sliced_by.symbol.expr, "int64") * (slot.stride // size)
+        view = buffer_like(buffer, elem_offset=offset, scope=scope, data_alignment=home.data_alignment)
+        self.instead[buffer] = tirx.DeclBuffer(view, data=home.data)
+        if slot.sliced_by is None and slot.size:
+            self.table.bind(buffer, (scope, slot.offset, slot.offset + slot.size))
+            typed = self.table.add_view(buffer, site.stmt, str(buffer.dtype), static_shape(buffer.shape) or ())
+            if typed in self.table.new_definitions():
+                self.ahead[outermost(site).stmt].append(self.instead[buffer])
+            view, self.instead[buffer] = self.views.setdefault(typed, view), nothing()
+        self.targets[buffer], self.homes[view] = view, home
+
+    def edit(self, original: Stmt, rewritten: Stmt) -> Stmt:
+        if isinstance(original, tirx.AllocBuffer) and original.buffer in self.instead:
+            rewritten = self.instead[original.buffer]
+        else:
+            rewritten = super().edit(original, rewritten)
+        return sequence([*self.ahead[original], rewritten]) if original in self.ahead else rewritten
+
+
+def _record(buffer: Buffer, arena: Arena, notes: Notes) -> None:
+    slot = arena.slots[buffer]
+    if is_arena(buffer):  # an earlier arena, whose members keep their places within it
+        return notes.shift(buffer.scope(), slot.offset)
+    place = {"offset": slot.offset, "size": slot.size, "lifetime": (slot.first, slot.end)}
+    notes.record(buffer, **place)
+    return notes.update_sharers(buffer.name, **place)
