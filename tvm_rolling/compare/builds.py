@@ -35,7 +35,8 @@ def build_optimized(mod: IRModule, target: Target) -> Any:
 
 def _literal_pipeline() -> tuple[Any, ...]:
     stock, *finalizers = s_tir.pipeline.default_s_tir_pipeline()
-    return (tvm.transform.Sequential([tirx.transform.Apply(_serial), stock]), *finalizers)
+    passes = [tirx.transform.Apply(_serial), stock, tirx.transform.Apply(_scoped)]
+    return (tvm.transform.Sequential(passes), *finalizers)
 
 
 def _poisoned_pipeline() -> tuple[Any, ...]:
@@ -50,6 +51,15 @@ def _serial(func: PrimFunc) -> PrimFunc:
         return tirx.For(op.loop_var, op.min, op.extent, tirx.ForKind.SERIAL, op.body, step=op.step)
 
     return func.with_body(map_nodes(func.body, tirx.For, plain))
+
+
+def _scoped(func: PrimFunc) -> PrimFunc:
+    """TVM frees what a while loop allocates after the loop, unless its body has a scope."""
+
+    def scoped(op: Stmt) -> Stmt:
+        return tirx.While(op.condition, tirx.IfThenElse(tirx.const(True), op.body, None))
+
+    return func.with_body(map_nodes(func.body, tirx.While, scoped))
 
 
 def _poisoned(func: PrimFunc) -> PrimFunc:
@@ -79,7 +89,7 @@ def _fill(buffer: Buffer) -> list[Stmt]:
         # A NaN survives arithmetic, and a large number survives min or max.
         large = tirx.FloatImm(scalar, _LARGE[scalar])
         signed = tirx.Select(tirx.truncmod(index, 3).equal(1), large, -large)
-        nan = tirx.reinterpret(scalar, tirx.IntImm(scalar.replace("float", "int"), -1))
+        nan = tirx.sqrt(-large)  # The c target cannot print a NaN.
         value = tirx.Select(tirx.truncmod(index, 3).equal(0), nan, signed)
     elif scalar.removeprefix("u") in ("int8", "int16", "int32", "int64"):
         value = cast(tirx.truncmod(index, 61) + 65, scalar)

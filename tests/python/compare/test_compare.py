@@ -238,3 +238,22 @@ def test_relax_tuples_and_shapes_as_parameters():
             return R.reshape(R.floor_divide(pair[0], pair[1]), (2, 3)), to
 
     tr.compare(Module, Module)
+
+
+def test_the_c_target():
+    with pytest.raises(AssertionError, match="1 of 513"):
+        tr.compare(padded(513), padded(512), "c")
+
+
+def test_an_allocation_in_a_while_loop():
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((8,), "int32"), Out: T.Buffer((8,), "int32")):
+        i = T.alloc_buffer((1,), "int32")
+        i[0] = 0
+        while i[0] < 8:
+            B = T.alloc_buffer((400,), "int32")
+            B[i[0]] = A[i[0]]
+            Out[i[0]] = B[i[0]]
+            i[0] = i[0] + 1
+
+    tr.compare(main, pointwise(lambda v: v, "int32"))
