@@ -15,7 +15,7 @@ from ..report.files import check_writable, replacing
 from ..report.picture import check_can_draw
 from ..report.summary import PEAK_MEANS
 from ..report.text import quantity
-from .console import CommandError, milliseconds, print_figures, step
+from .console import CommandError, milliseconds, print_figures, quiet, step
 from .onnx_import import Shapes, read_model, to_relax
 
 _SUFFIXES = (".so", ".dylib", ".dll", ".tar")
@@ -102,7 +102,8 @@ def _time(built: Any, inputs: list[Any]) -> float:
 def _write(built: Any, output: Path, memory: Report, plot: Path | None) -> None:
     with replacing(output) as draft:
         try:
-            built.export_library(str(draft))
+            with quiet():  # TVM logs an empty warning for each constant that it saves.
+                built.export_library(str(draft))
         except (RuntimeError, ValueError, FileNotFoundError) as error:
             # The linker's own message is between a heading and the command line.
             lines = str(error).strip().splitlines()

@@ -1,5 +1,6 @@
 """What the commands print, and how they time a build."""
 
+import os
 import statistics
 import sys
 import time
@@ -30,6 +31,19 @@ def step(doing: str) -> Iterator[None]:
         raise CommandError(f"{doing[0].lower()}{doing[1:]} failed: {cause}") from error
     finally:
         print(f" {outcome}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Discard what native code writes to standard error."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def milliseconds(run: Callable[[], object]) -> float:

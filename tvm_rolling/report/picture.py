@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..arena import SymbolTable
 from .files import replacing
 from .memory_map import Arena, Slot
 from .text import printable
@@ -29,16 +28,14 @@ def check_can_draw(path: Path | None) -> None:
         raise ValueError(f"cannot draw {path}: its suffix must be one of {', '.join(formats)}")
 
 
-def draw(
-    arenas: Sequence[Arena], symbols: SymbolTable, caption: str, path: str | PathLike[str] | None
-) -> Any:
+def draw(arenas: Sequence[Arena], caption: str, path: str | PathLike[str] | None) -> Any:
     """A figure with a panel for each of the largest arenas, saved at `path` if there is one."""
     check_can_draw(None if path is None else Path(path))
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
     panels = [
-        (f"{arena.function}, scope {scope}", [s for s in arena.slots if s.key[0] == scope])
+        (arena.function, [s for s in arena.slots if s.key[0] == scope])
         for arena in arenas
         for scope in arena.scopes
     ]
@@ -49,8 +46,8 @@ def draw(
     figure = Figure(figsize=(_WIDTH_INCHES, 1 + _PANEL_INCHES * count), layout="constrained")
     figure.suptitle(caption, fontsize=9, parse_math=False)
     all_axes = figure.subplots(count, squeeze=False)[:, 0]
-    for axes, (title, slots) in zip(all_axes, panels, strict=False):
-        _panel(axes, title, slots, symbols)
+    for axes, (function, slots) in zip(all_axes, panels, strict=False):
+        _panel(axes, function, slots)
     if panels:
         kinds = [Patch(label="ring", **_RING), Patch(label="other buffer", **_WHOLE)]
         figure.legend(handles=kinds, loc="outside lower center", ncols=2, frameon=False)
@@ -63,7 +60,7 @@ def draw(
     return figure
 
 
-def _panel(axes: Any, title: str, slots: Sequence[Slot], symbols: SymbolTable) -> None:
+def _panel(axes: Any, function: str, slots: Sequence[Slot]) -> None:
     from matplotlib.patches import Rectangle
 
     top = max(1, *(slot.key[2] for slot in slots))
@@ -78,8 +75,7 @@ def _panel(axes: Any, title: str, slots: Sequence[Slot], symbols: SymbolTable) -
         (first, end), (_, low, high) = slot.lifetime, slot.key
         style = _RING if slot.is_ring else _WHOLE
         axes.add_patch(Rectangle((first, low / scale), end - first, (high - low) / scale, **style))
-        name, symbol = printable(slot.notes[0].name), symbols.name_of(slot.key)
-        label = symbol if len(name) > 40 else name.rpartition(".")[2]
+        label = printable(slot.notes[0].name.removeprefix(f"{function}."))
         width = 0.9 * 72 * _WIDTH_INCHES * (end - first) / span
         height = 0.8 * 72 * _PANEL_INCHES * (high - low) / top
         length = 0.6 * _LABEL_POINTS * len(label)
@@ -99,4 +95,5 @@ def _panel(axes: Any, title: str, slots: Sequence[Slot], symbols: SymbolTable) -
     axes.set(xlim=(begin, begin + span), ylim=(0, top / scale))
     axes.set(xlabel="lifetime, in statements", ylabel=f"address, in {unit}")
     axes.locator_params(axis="x", integer=True)
+    title = f"{function}, scope {slots[0].key[0]}"
     axes.set_title(printable(title), fontsize=10, parse_math=False, usetex=False)

@@ -87,7 +87,7 @@ class Report:
         ImportError
             Without matplotlib, which the extra ``plot`` installs.
         """
-        return draw(self._arenas, self.symbols, "\n".join(self._totals()), path)
+        return draw(self._arenas, "\n".join(self._totals()), path)
 
     def _totals(self) -> list[str]:
         lines = [f"Workspace: {quantity(self.workspace_bytes)}"]

@@ -52,7 +52,7 @@ def fuse(
                 arguments.append(operand)
             used.append(tensors[operand][0] if operand in tensors else values[operand])
     callees = {binding.value.args[0] for binding in calls}
-    builder = relax.BlockBuilder(tvm.IRModule({callee: mod[callee] for callee in callees}))
+    builder = relax.BlockBuilder(tvm.IRModule({c: _named(mod[c], c.name_hint) for c in callees}))
     with builder.function(_RUN, params, {"Primitive": True}, private=True):
         with builder.dataflow():
             for binding, used in zip(calls, operands, strict=True):
@@ -70,6 +70,16 @@ def fuse(
         builder.emit_func_output(builder.emit(relax.Call(run, outer)))
     fused = relax.transform.FuseTIR()(builder.get())[_RUN]
     return _with_short_names(fused).with_attr("tirx.noalias", True), arguments
+
+
+def _named(func: PrimFunc, name: str) -> PrimFunc:
+    """Many operators call their output ``compute``; the function's own name tells more."""
+    old = func.params[-1]
+    if old.name != "compute":
+        return func
+    new = buffer_like(old, name=re.sub(r"^tir_|[0-9]+$", "", name))
+    body = map_nodes(func.body, tirx.Var, lambda var: new if var.same_as(old) else var)
+    return tirx.PrimFunc([*func.params[:-1], new], body, func.ret_type, attrs=func.attrs)
 
 
 def _with_short_names(func: PrimFunc) -> PrimFunc:

@@ -140,5 +140,5 @@ def test_the_demo(monkeypatch):
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     rows = [line.split() for line in printed.splitlines() if line.endswith(" ms")]
     plain, _, rolled, automatic = (float(row[-4].replace(",", "")) for row in rows)
-    assert rolled < plain / 100 and automatic <= plain
+    assert max(rolled, automatic) < plain / 100
     assert "ring" in printed and "results match" in printed

@@ -32,7 +32,9 @@ def test_a_network_becomes_one_flat_function():
     assert func.attrs["tirx.noalias"]
     assert all(isinstance(nest, tirx.For) for nest in func.body.block.body.seq)
     assert "sqrt" not in func.script()
-    assert {"conv2d_nchw", "add", "add_1"} <= {b.name for b in func.body.block.alloc_buffers}
+    assert {"conv2d_nchw", "add", "add_1", "relu"} <= {
+        b.name for b in func.body.block.alloc_buffers
+    }
     assert relax_storage_bytes(result) == 0
 
 
