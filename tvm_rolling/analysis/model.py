@@ -42,6 +42,7 @@ class Model:
         self.program = program
         self.symbols: set[Symbol] = set()
         self._accesses: dict[Site, list[Access]] = {}
+        self._divisors: dict[Buffer, int] = {}
         self._uses: dict[Buffer, list[Use]] = {}
 
     def accesses_at(self, site: Site) -> list[Access]:
@@ -56,6 +57,10 @@ class Model:
 
     def uses(self, buffer: Buffer) -> list[Use]:
         """The uses of `buffer` in program order."""
+        if buffer not in self._divisors:
+            indices = {i for access in self.accesses(buffer) for i in access.indices if i}
+            self._divisors[buffer] = len(set().union(*map(_divisors_of, indices)))
+        polyhedra.expect_divisors(self._divisors[buffer])
         if buffer not in self._uses:
             groups = defaultdict(list)
             for access in self.accesses(buffer):
@@ -68,6 +73,7 @@ class Model:
 
     def relation(self, access: Access, outputs: Sequence[Term] | None = None) -> Map:
         """Maps iterations to the elements that `access` touches, or else to `outputs`."""
+        polyhedra.renew_effort()  # this much work is in proportion to the program's text
         hidden, guard, indices = list(access.spread), access.guard, []
         for axis, index in enumerate(access.indices):
             if index is None:
@@ -141,6 +147,17 @@ class Model:
         if meets.intersect(later_iterations(depth)).is_empty():
             return False
         return not self.is_covered(buffer, reads, depth + 1)
+
+
+def _divisors_of(term: Term) -> set[int]:
+    found: set[int] = set()
+    for atom, _ in term.parts:
+        for argument in atom.args:
+            if isinstance(argument, int):
+                found.add(argument)
+            elif isinstance(argument, Term):
+                found |= _divisors_of(argument)
+    return found
 
 
 def _distinct(accesses: Sequence[Access]) -> Iterable[Access]:

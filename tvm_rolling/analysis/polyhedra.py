@@ -20,7 +20,10 @@ PwAff: TypeAlias = Any
 PARAM, IN, OUT, DIV = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.div
 
 # Spent in a few seconds, and several times what a padded 31x31 stencil needs.
-MAX_OPERATIONS = 4_000_000
+MAX_OPERATIONS = 1_500_000
+# With more different divisors than this, isl's numbers grow and one step takes far longer.
+_MANY_DIVISORS = 6
+_SLOW_STEP = 15
 
 _local = threading.local()
 
@@ -52,6 +55,12 @@ class TooComplex(RollingError):
 def renew_effort() -> None:
     """Within `bounded_effort`, start the count again for the next buffer or statement."""
     _context().reset_operations()
+
+
+def expect_divisors(count: int) -> None:
+    """Within `bounded_effort`, allow fewer steps if `count` divisors will make them slow."""
+    if count > _MANY_DIVISORS and _context().get_max_operations():
+        _context().set_max_operations(MAX_OPERATIONS // _SLOW_STEP)
 
 
 @contextmanager

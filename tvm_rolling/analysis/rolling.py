@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
 from tvm import tirx
 
-from ..errors import RollingError
 from ..ir.compat import Buffer
 from ..ir.nodes import constant, is_dense
 from . import polyhedra
@@ -16,6 +14,7 @@ from .model import Model, Use, footprint, later_iterations
 from .polyhedra import IN, Map, Set
 from .program import Loop, Site, shared_loops
 from .recomputation import Recomputation
+from .refusals import check_no_outside_use, refuse, refuse_parallel
 from .regions import Window, rows_of, windows
 
 
@@ -91,7 +90,7 @@ class Roller:
         tiles = self._tiles(buffer)
         depth = self._rolling_depth(buffer, tiles)
         if depth is None:
-            self._check_no_outside_use(buffer, tiles)
+            check_no_outside_use(self.model, buffer, tiles)
             found = windows(self.model, buffer, self.uses(buffer), tiles)
             return self._checked(Ring(buffer, tiles, len(tiles), tuple(found)))
         reason = self.recomputation(tiles[depth]).why_it_varies(buffer)
@@ -111,7 +110,7 @@ class Roller:
     def _tiles(self, buffer: Buffer) -> tuple[Loop, ...]:
         program = self.model.program
         if buffer not in program.allocations:
-            _refuse(
+            refuse(
                 buffer,
                 None,
                 "it is a parameter, so the caller sees all of it",
@@ -121,20 +120,22 @@ class Roller:
         tiles = shared_loops(access.site for access in accesses)
         for position, loop in enumerate(tiles):
             if loop.kind == tirx.ForKind.VECTORIZED:
+                # The ring goes outside this loop, so lanes lose the copies that they had.
+                self._check_private(buffer, program.allocations[buffer].loops, position - 1)
                 tiles = tiles[:position]
                 break
         loop = tiles[0] if tiles else None
         for access in accesses:
             if access.obstacle:
                 remedy = "Declare what the call touches in call_effects, or use loads and stores."
-                _refuse(buffer, loop, access.obstacle, remedy)
+                refuse(buffer, loop, access.obstacle, remedy)
         if not is_dense(buffer):
-            _refuse(buffer, loop, "it has strides or an offset", "Allocate it densely.")
+            refuse(buffer, loop, "it has strides or an offset", "Allocate it densely.")
         if len({access.writes for access in accesses}) < 2:
-            _refuse(buffer, loop, "it is not both written and read", "Remove the mark.")
+            refuse(buffer, loop, "it is not both written and read", "Remove the mark.")
         if not tiles:
-            self._check_no_outside_use(buffer, tiles)
-            _refuse(
+            check_no_outside_use(self.model, buffer, tiles)
+            refuse(
                 buffer,
                 None,
                 "there is no loop to roll over, as none encloses its producer and its consumers",
@@ -143,22 +144,8 @@ class Roller:
         for loop in tiles:
             if loop.extent is None:
                 cause = "the number of iterations depends on data"
-                _refuse(buffer, loop, cause, "Use a for loop with affine bounds.")
+                refuse(buffer, loop, cause, "Use a for loop with affine bounds.")
         return tiles
-
-    def _check_no_outside_use(self, buffer: Buffer, tiles: Sequence[Loop]) -> None:
-        """Refuse if producer and consumer share a deeper loop, which another access is outside."""
-        accesses = self.model.accesses(buffer)
-        writers = {access.site: None for access in accesses if access.writes}
-        for reader in {a.site: None for a in accesses if a.site not in writers}:
-            for writer in writers:
-                deeper = shared_loops([reader, writer])[len(tiles) :]
-                outside = [a for a in accesses if deeper and not deeper[0].site.contains(a.site)]
-                if outside:
-                    verb = "written" if outside[-1].writes else "read"
-                    when = "after" if outside[-1].site.index > writer.index else "before"
-                    cause = f"it is {verb} {when} the loop, when its ring would not hold all rows"
-                    _refuse(buffer, deeper[0], cause, "Move that access into the loop.")
 
     def _rolling_depth(self, buffer: Buffer, tiles: Sequence[Loop]) -> int | None:
         """The outermost loop whose iterations share elements; rather one that moves the window."""
@@ -180,7 +167,7 @@ class Roller:
                 if moves(touched, depth):
                     moving.append(depth)
         if conflict is not None and not sharing:
-            _refuse_parallel(buffer, tiles[conflict])
+            refuse_parallel(buffer, tiles[conflict])
         return next(iter(moving or sharing), None)
 
     def _check_private(self, buffer: Buffer, tiles: Sequence[Loop], carrier: int) -> None:
@@ -189,7 +176,7 @@ class Roller:
                 touched = footprint(self.uses(buffer), depth + 1)
                 meets = touched.apply_range(touched.reverse()).intersect(later_iterations(depth))
                 if not meets.is_empty():
-                    _refuse_parallel(buffer, tiles[depth])
+                    refuse_parallel(buffer, tiles[depth])
 
     def _first_writes(
         self, buffer: Buffer, tiles: Sequence[Loop], depth: int
@@ -253,11 +240,11 @@ class Roller:
         reads = [access for access in self.model.accesses(buffer) if not access.writes]
         if any(None in access.indices for access in reads):
             cause = "an index depends on data, so any row may be read"
-            _refuse(buffer, loop, cause, "Compute that buffer whole, or bound the index.")
+            refuse(buffer, loop, cause, "Compute that buffer whole, or bound the index.")
         for axis in range(len(buffer.shape)):
             if not self._can_fold(buffer, axis) and axis in moved:
                 cause = "a call touches several rows through one pointer, past the ring's end"
-                _refuse(buffer, loop, cause, "Call it once for each row.")
+                refuse(buffer, loop, cause, "Call it once for each row.")
             ways = set()
             for access in reads:
                 index = access.indices[axis]
@@ -269,7 +256,7 @@ class Roller:
                 else:
                     ways.add(0)
             if len(ways) > 1 or (ways - {0} and constant(buffer.shape[axis]) is None):
-                _refuse(
+                refuse(
                     buffer,
                     loop,
                     f"reads on axis {axis} wrap around or turn back, so early rows stay live",
@@ -282,7 +269,7 @@ class Roller:
         for axis, extent in enumerate(ring.buffer.shape):
             if axis != ring.axis and not ring.windows[axis] and not translator.is_invariant(extent):
                 cause = "its shape depends on a value that the function computes"
-                _refuse(ring.buffer, ring.loop, cause, "Give it a shape made of parameters.")
+                refuse(ring.buffer, ring.loop, cause, "Give it a shape made of parameters.")
         return ring
 
 
@@ -302,17 +289,3 @@ def _directions(rows: Map, depth: int) -> set[int]:
             if not values.lower_bound_val(polyhedra.OUT, 0, 1).is_empty():
                 signs.add(sign)
     return signs
-
-
-def _refuse_parallel(buffer: Buffer, loop: Loop) -> NoReturn:
-    _refuse(
-        buffer,
-        loop,
-        "the loop is parallel, so a tile cannot reuse the rows of the one before",
-        "Split it and keep the inner part serial; each strip then gets its own ring.",
-    )
-
-
-def _refuse(buffer: Buffer, loop: Loop | None, cause: str, remedy: str) -> NoReturn:
-    over = "" if loop is None else f" over '{loop.name}'"
-    raise RollingError(f"cannot roll '{buffer.name}'{over}: {cause}. {remedy}")

@@ -10,7 +10,7 @@ from ..analysis.bounds import Bounds
 from ..analysis.model import Model
 from ..analysis.program import Site
 from ..analysis.rolling import Ring
-from ..analysis.terms import TRUE, Term
+from ..analysis.terms import INF, TRUE, Condition, Term
 from ..analysis.to_tir import TermWriter
 from ..analysis.warmup import WarmUp
 from ..ir.blocks import bind_counter
@@ -127,20 +127,13 @@ class Fold(Editor):
         elif isinstance(original, tirx.For):
             rewritten = self._loop(site, rewritten)
         if site in self.bounds.guards:
-            test = self._writer(site).condition(self.bounds.guards[site])
-            rewritten = tirx.IfThenElse(test, rewritten, None)
+            guard = self.bounds.guards[site]
+            rewritten = tirx.IfThenElse(_writer(site, guard).condition(guard), rewritten, None)
         return sequence([*self.before[site], rewritten]) if site in self.before else rewritten
 
     def _declares_ring(self, stmt: Stmt) -> bool:
         declares = isinstance(stmt, tirx.AllocBuffer | tirx.DeclBuffer)
         return self.program.root_of(stmt.buffer if declares else pinned_by(stmt)) in self.rings
-
-    @staticmethod
-    def _writer(site: Site) -> TermWriter:
-        counters = [
-            loop.symbol.expr for loop in (*site.loops, site.loop) if loop and loop.kind is not None
-        ]
-        return TermWriter("int64" if "int64" in map(dtype_of, counters) else "int32")
 
     def _loop(self, site: Site, loop: Stmt) -> Stmt:
         body, dtype = sequence([*self.opening[site], loop.body]), dtype_of(loop.loop_var)
@@ -155,13 +148,22 @@ class Fold(Editor):
             return tirx.For(step.expr, start, extent, loop.kind, body, None, loop.annotations)
         if site not in self.bounds.ranges:
             return with_body(loop, body)
-        writer, result = self._writer(site), None
+        result = None
         for part in reversed(self.bounds.ranges[site]):
+            writer = _writer(site, part.when, part.start, part.extent)
             start, extent = (cast(writer.term(term), dtype) for term in (part.start, part.extent))
             copy = with_body(loop, body, start, extent)
             is_last = result is None or part.when == TRUE
             result = copy if is_last else tirx.IfThenElse(writer.condition(part.when), copy, result)
         return result
+
+
+def _writer(site: Site, *formulas: Term | Condition) -> TermWriter:
+    """Writes in 64 bits where a variable has them, or is a scalar that may be near overflow."""
+    symbols = {loop.symbol for loop in (*site.loops, site.loop) if loop and loop.kind is not None}
+    symbols.update(*(formula.symbols for formula in formulas))
+    wide = any(symbol.low == -INF or dtype_of(symbol.expr) == "int64" for symbol in symbols)
+    return TermWriter("int64" if wide else "int32")
 
 
 def _is_plain(term: Term) -> bool:

@@ -13,6 +13,7 @@ from ..analysis.warmup import WarmUp, warm_up
 from ..errors import RollingError
 from ..ir.blocks import lower_blocks
 from ..ir.compat import Buffer, IRModule, PrimFunc
+from ..ir.limits import check_limits
 from ..ir.notes import Notes, plain_shape
 from .base import FunctionPass
 from .fold import Fold, stored_shape
@@ -48,7 +49,11 @@ class InjectRollingBuffer(FunctionPass):
     def transform_function(self, func: PrimFunc, mod: IRModule, context: object) -> PrimFunc:
         if self.auto or is_marked(func):
             func = super().transform_function(func, mod, context)
-        return without_marks(func) if has_marks(func) else func
+        if has_marks(func):
+            with suppress(RollingError):
+                check_limits(func.body)
+                return without_marks(func)
+        return func
 
     def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
         program, roller = normal.model.program, Roller(normal.model)

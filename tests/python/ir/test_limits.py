@@ -28,7 +28,7 @@ def test_a_program_within_the_limits_rolls(outcomes, name):
     [
         ("too long a sum", "an expression more than 1500 deep"),
         ("too deep loops", "more than 160 deep"),
-        ("too many nodes", "more than 5000000 nodes"),
+        ("too many nodes", "more than 100000 nodes"),
         ("too complex", "within the effort limit"),
     ],
 )

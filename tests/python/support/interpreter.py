@@ -64,7 +64,8 @@ def _convert(value, dtype):
 
 
 _FUNCTIONS = {
-    **{name: getattr(operator, name.lower()) for name in ["Add", "Sub", "Mul", "EQ", "NE", "LT", "LE", "GT", "GE"]},
+    **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul")},
+    **{name: getattr(operator, name.lower()) for name in ("EQ", "NE", "LT", "LE", "GT", "GE")},
     "FloorDiv": operator.floordiv,
     "FloorMod": operator.mod,
     "Div": _quotient,

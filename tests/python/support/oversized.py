@@ -65,7 +65,7 @@ PROGRAMS = {
     "deepest loops": (repeated(tirx.Add, 1), limits.MAX_NESTING - 10),
     "too long a sum": (repeated(tirx.Add, 2 * limits.MAX_DEPTH), 0),
     "too deep loops": (repeated(tirx.Add, 1), 3 * limits.MAX_NESTING),
-    "too many nodes": (repeated(lambda a, _: tirx.Add(a, a), 22), 0),
+    "too many nodes": (repeated(lambda a, _: tirx.Add(a, a), 16), 0),
     "too complex": (tangle, 0),
 }
 
@@ -81,6 +81,7 @@ def outcome(name, marked):
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    limits.MAX_NODES = 100_000  # TVM itself takes long to build a function of millions
     for name in sys.argv[1:] or PROGRAMS:
         marks = (True, False) if name.startswith("too") else (True,)
         print(json.dumps([name, [outcome(name, marked) for marked in marks]]), flush=True)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from itertools import takewhile
 
 import hypothesis
 from tvm import tirx
@@ -71,7 +72,8 @@ def _check_ring_sizes(result, original):
 
 def _rows_live(trace, name, loop, axis):
     """The widest span of rows that are live in one tile. Parallel tiles are all live at once."""
-    tiles = os.path.commonprefix(trace.nests[name])
+    levels = zip(*trace.nests[name], strict=False)
+    tiles = [loops[0] for loops in takewhile(lambda loops: len(set(loops)) == 1, levels)]
     depth = max(d for d, tile in enumerate(tiles) if tile[0] in (loop, loop.removesuffix("_count")))
     unordered = (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED)
     end = next((d for d in range(depth, len(tiles)) if tiles[d][1] in unordered), len(tiles))

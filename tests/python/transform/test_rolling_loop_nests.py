@@ -1,7 +1,7 @@
 """Hand-written loops: a store is skipped only if it would store the same value again."""
 
 import pytest
-from support.running import rolled
+from support.running import parse, rolled
 from support.tiling import nest
 
 USE = "\nOut[t] = B[t] - 2 * B[t + 2]"
@@ -191,3 +191,38 @@ def test_a_stage_whose_input_cannot_run_early_does_not_warm_up():
     body = "for r in range(3):\n D[t + r] = A[t + r] + 1\n" + body
     program = nest(body, buffers="BC", before='D = T.alloc_buffer((40,), "int32")')
     assert rolled(program, n=0).shapes["C"] == (5,)
+
+
+def test_a_scalar_is_computed_once():
+    scalar = 'B = T.alloc_buffer((), "int32", annotations=MARK)'
+    result = rolled(nest("B[()] = A[3]\nOut[t] = B[()] + t", buffers="", before=scalar), n=0)
+    assert result.stores["B"] == 1
+
+
+def test_a_loop_of_no_tiles():
+    assert rolled(producing("B[y] = A[y]", loop="range(0)"), n=0).stores["B"] == 0
+
+
+@pytest.mark.parametrize("n", [5, 2**31 - 1, -(2**31)])
+def test_bounds_on_a_scalar_do_not_overflow(n):
+    body = "if t < n:\n for r in range(3):\n  B[t + r] = A[t + r]\n Out[t] = B[t] - B[t + 2]"
+    body += "\nif t >= n:\n for r in range(3):\n  B[t + r] = A[t + r]\n Out[t] = B[t + 1]"
+    assert rolled(nest(body), n=n).stores["B"] == 10
+
+
+def test_a_wide_scalar_is_not_narrowed_in_bounds():
+    mod = parse("""
+        def main(A: T.Buffer((10,), "int32"), Out: T.Buffer((8,), "int32"), n: T.int64):
+            B = T.alloc_buffer((10,), "int32", annotations=MARK)
+            for t in range(8):
+                if T.Cast("int64", t) >= n:
+                    for r in range(3):
+                        B[t + r] = A[t + r]
+                    Out[t] = B[t] - B[t + 2]
+    """)
+    assert rolled(mod, n=5 - 2**32).stores["B"] == 10
+
+
+def test_a_rolled_row_loop_keeps_its_variables_apart_in_each_copy():
+    body = "for q in T.unroll(3):\n r = T.bind(2 - q)\n B[t + r] = A[t + r]"
+    assert rolled(nest(body + USE), n=0).stores["B"] == 10

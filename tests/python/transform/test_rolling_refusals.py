@@ -47,6 +47,14 @@ REFUSED = {
         ),
         "its shape depends on a value",
     ),
+    "a copy for each lane": (
+        nest(
+            'for x in T.vectorized(4):\n B = T.alloc_buffer((40,), "int32", annotations=MARK)\n'
+            " B[t] = A[x]\n Out[4 * t + x] = B[t]",
+            buffers="",
+        ),
+        "over 'x': the loop is vectorized",
+    ),
     "parallel inside a recurrence": (
         nest("for p in T.parallel(2):\n B[t + 1] = B[t] + A[p]\n Out[p] = B[t + 1]"),
         "over 'p': the loop is parallel",
