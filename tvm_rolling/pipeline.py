@@ -54,7 +54,9 @@ def Optimize(
                 raise
         # The error of one function knows neither the storage nor what the others need.
         least = prim_funcs(Optimize("memory")(mod)).values()
-        raise over_budget(memory_budget, storage + max((scratch_of(f).nbytes for f in least), default=0))
+        raise over_budget(
+            memory_budget, storage + max((scratch_of(f).nbytes for f in least), default=0)
+        )
 
     steps = passes(None) if memory_budget is None else [keep_to_budget]
     return tvm.transform.Sequential([FuseModel(), *steps], name="tvm_rolling.Optimize")

@@ -85,7 +85,7 @@ class _Collector:
     def run(self) -> list[Access]:
         site, stmt = self.site, self.site.stmt
         is_view = isinstance(stmt, tirx.DeclBuffer) and stmt.buffer in self.program.views
-        if is_view or pinned_by(stmt) is not None:
+        if is_view or site.is_check or pinned_by(stmt) is not None:
             return []
         self._descend(operands(stmt), site.guard, site.certain)
         seen = set()

@@ -47,7 +47,11 @@ def inside(axis: Axis, row: Term) -> Condition:
 
 
 def row_dependence(
-    loads: list[tuple[Value, Condition]], consumer: Axis, steps: list[Axis], axis: int, producer: Axis
+    loads: list[tuple[Value, Condition]],
+    consumer: Axis,
+    steps: list[Axis],
+    axis: int,
+    producer: Axis,
 ) -> RowDependence | None:
     """How `loads` move over `axis` of a tensor; None unless they follow the consumer's row.
 
@@ -72,7 +76,9 @@ def row_dependence(
     relations = []
     for row, guard in reads:
         used = [step for step in steps if step.symbol in row.symbols | guard.symbols]
-        guard = all_of([guard, inside(producer, row), *(inside(a, a.symbol.term) for a in (consumer, *used))])
+        guard = all_of(
+            [guard, inside(producer, row), *(inside(a, a.symbol.term) for a in (consumer, *used))]
+        )
         dims = [consumer.symbol, *(step.symbol for step in used)]
         relations.append(polyhedra.keep(polyhedra.relation(dims, guard, [row]), IN, [0]))
     return RowDependence(producer, max(slopes, key=slopes.count), polyhedra.union(relations))

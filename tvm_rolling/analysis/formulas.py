@@ -83,7 +83,9 @@ class FormulaReader:
             return pool.make("test", dtype, ref=condition.substitute(self._renamed))
         if dtype.startswith("int") and (term := self._translator.term(expr)) is not None:
             return pool.make("index", dtype, terms=(term.substitute(self._renamed),))
-        if op_name(expr) == "large_uint_imm" or (isinstance(expr, tirx.Var) and not self._is_bound(expr)):
+        if op_name(expr) == "large_uint_imm" or (
+            isinstance(expr, tirx.Var) and not self._is_bound(expr)
+        ):
             return pool.make("given", dtype, ref=expr)
         return None
 
@@ -96,7 +98,11 @@ class FormulaReader:
         if isinstance(expr, tirx.Let):
             return [expr.body]
         if isinstance(expr, tvm.ir.Call):
-            if not is_pure_call(expr) or "extern" in str(op_name(expr)) or "llvm" in str(op_name(expr)):
+            if (
+                not is_pure_call(expr)
+                or "extern" in str(op_name(expr))
+                or "llvm" in str(op_name(expr))
+            ):
                 raise NotAStage("it makes an extern call")
         elif type(expr) not in _OPERATORS:
             raise NotAStage("it is vectorized already")
@@ -110,7 +116,9 @@ class FormulaReader:
             return pool.make("if", dtype, args)
         if isinstance(expr, tvm.ir.Call):
             return pool.make("call", dtype, args, expr.op.name)
-        simplified = self._as_tvm_simplifies(type(expr), args) if dtype.startswith("float") else None
+        simplified = (
+            self._as_tvm_simplifies(type(expr), args) if dtype.startswith("float") else None
+        )
         return simplified or pool.make(type(expr), dtype, args)
 
     def _as_tvm_simplifies(self, op: type, args: tuple[Value, ...]) -> Value | None:

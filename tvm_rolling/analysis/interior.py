@@ -62,7 +62,11 @@ class Probe:
         rest = term - self._symbol.term * factor
         # Only parameters stand for TIR expressions; other axes and steps vary.
         varying = Term(tuple(p for p in rest.parts if any(s.expr is None for s in p[0].symbols)), 0)
-        if not factor or self._symbol in rest.symbols or varying.high - varying.low > _WIDEST_WINDOW:
+        if (
+            not factor
+            or self._symbol in rest.symbols
+            or varying.high - varying.low > _WIDEST_WINDOW
+        ):
             return None
         fixed = rest - varying
         if self._is_static and fixed.parts:

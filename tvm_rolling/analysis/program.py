@@ -11,6 +11,7 @@ import tvm
 from tvm import tirx
 
 from ..ir.build import is_register, pinned_by
+from ..ir.checks import is_check
 from ..ir.compat import Buffer, Expr, Load, PrimFunc, Stmt, buffer_of, op_name
 from ..ir.nodes import bodies, find_all, is_pure_call, operands
 from .effects import call_effects
@@ -68,6 +69,7 @@ class Site:
     end: int = 0
     children: list[Site] = field(default_factory=list)
     loop: Loop | None = None
+    is_check: bool = False
 
     def contains(self, other: Site) -> bool:
         return self.index <= other.index < self.end
@@ -141,7 +143,9 @@ class Program:
     ) -> Site:
         site = Site(stmt, parent, loops, guard, sure, len(self.sites))
         self.sites.append(site)
-        self._index(site)
+        site.is_check = is_check(stmt) or (parent is not None and parent.is_check)
+        if not site.is_check:
+            self._index(site)
         for position, body in enumerate(bodies(stmt)):
             condition, exact = self._entry(site, position)
             inner = loops if site.loop is None else (*loops, site.loop)

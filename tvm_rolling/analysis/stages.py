@@ -44,7 +44,9 @@ class Stage:
 
     @cached_property
     def inputs(self) -> list[Tensor]:
-        return list(dict.fromkeys(load.ref for load, _ in self.loads if load.ref is not self.tensor))
+        return list(
+            dict.fromkeys(load.ref for load, _ in self.loads if load.ref is not self.tensor)
+        )
 
     @cached_property
     def reductions(self) -> list[Value]:
@@ -110,15 +112,23 @@ def _with_ownership(program: Program, run: Run) -> Run:
     owned = {}
     for stage in run.stages:
         tensor, buffer = stage.tensor, stage.tensor.buffer
-        if buffer in program.allocations and buffer not in program.viewed and buffer not in program.pinned:
+        if (
+            buffer in program.allocations
+            and buffer not in program.viewed
+            and buffer not in program.pinned
+        ):
             if all(first <= site.index < end for site in program.users[buffer]):
-                owned[tensor] = Tensor(buffer, tensor.name, tensor.dtype, tensor.itemsize, tensor.shape, False)
+                owned[tensor] = Tensor(
+                    buffer, tensor.name, tensor.dtype, tensor.itemsize, tensor.shape, False
+                )
 
     def retarget(node: Value) -> Value | None:
         is_owned = node.op == "load" and node.ref in owned
         return node.pool.load(owned[node.ref], node.terms) if is_owned else None
 
-    stages = [Stage(owned.get(s.tensor, s.tensor), s.axes, s.value.replace(retarget)) for s in run.stages]
+    stages = [
+        Stage(owned.get(s.tensor, s.tensor), s.axes, s.value.replace(retarget)) for s in run.stages
+    ]
     return Run(stages, run.sites)
 
 
@@ -138,7 +148,9 @@ class _NestReader:
             if str(buffer.dtype) not in DTYPES or len(shape) < len(buffer.shape):
                 raise NotAStage(f"'{buffer.name}' has a type or a shape that is not modelled")
             dtype = str(buffer.dtype)
-            self._tensors[buffer] = Tensor(buffer, buffer.name, dtype, item_bytes(dtype), shape, True)
+            self._tensors[buffer] = Tensor(
+                buffer, buffer.name, dtype, item_bytes(dtype), shape, True
+            )
         return self._tensors[buffer]
 
     def read(self, sites: Sequence[Site]) -> Stage:
@@ -169,7 +181,11 @@ class _NestReader:
         """Each index must be a loop counter of its own plus a constant; other loops reduce."""
         loops = {loop.symbol: loop for loop in store.loops}
         for loop in store.loops:
-            if loop.extent is None or loop.extent.high < 1 or not loop.extent.symbols.isdisjoint(loops):
+            if (
+                loop.extent is None
+                or loop.extent.high < 1
+                or not loop.extent.symbols.isdisjoint(loops)
+            ):
                 raise NotAStage("a loop's extent is zero or varies")
         found = []
         for index in map(self.program.translator.term, store.stmt.indices):
@@ -177,12 +193,18 @@ class _NestReader:
             if index is None or (index.parts and counter not in loops):
                 raise NotAStage("its loops are scheduled already, or it scatters")
             extent = loops.pop(counter).extent if counter else None
-            found.append((counter, index.const, index + 1 if extent is None else extent + index.const))
+            found.append(
+                (counter, index.const, index + 1 if extent is None else extent + index.const)
+            )
         if self.axes is None:
-            self.axes = tuple(Axis(Symbol(start, end.high - 1), start, end) for _, start, end in found)
+            self.axes = tuple(
+                Axis(Symbol(start, end.high - 1), start, end) for _, start, end in found
+            )
         for axis, (counter, start, end) in zip(self.axes, found, strict=True):
             value = axis.term - start
-            if (start, end) != (axis.start, axis.end) or (counter and self.renamed.setdefault(counter, value) != value):
+            if (start, end) != (axis.start, axis.end) or (
+                counter and self.renamed.setdefault(counter, value) != value
+            ):
                 raise NotAStage("its stores cover different parts of the buffer")
         for loop in loops.values():
             assert loop.extent is not None

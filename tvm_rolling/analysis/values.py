@@ -60,9 +60,22 @@ class Value:
     __slots__ = ("args", "dtype", "nesting", "op", "pool", "ref", "size", "symbols", "terms")
 
     def __init__(
-        self, pool: Pool, op: Any, dtype: str, args: tuple[Value, ...], ref: Any, terms: tuple[Term, ...]
+        self,
+        pool: Pool,
+        op: Any,
+        dtype: str,
+        args: tuple[Value, ...],
+        ref: Any,
+        terms: tuple[Term, ...],
     ) -> None:
-        self.pool, self.op, self.dtype, self.args, self.ref, self.terms = pool, op, dtype, args, ref, terms
+        self.pool, self.op, self.dtype, self.args, self.ref, self.terms = (
+            pool,
+            op,
+            dtype,
+            args,
+            ref,
+            terms,
+        )
         symbols = ref.symbols if op == "test" else _NO_SYMBOLS
         size, nesting = 1, 0
         for term in terms:
@@ -123,7 +136,12 @@ class Pool:
         self._nodes: dict[tuple[Any, ...], Value] = {}
 
     def make(
-        self, op: Any, dtype: str, args: tuple[Value, ...] = (), ref: Any = None, terms: tuple[Term, ...] = ()
+        self,
+        op: Any,
+        dtype: str,
+        args: tuple[Value, ...] = (),
+        ref: Any = None,
+        terms: tuple[Term, ...] = (),
     ) -> Value:
         if op == "if" and args[0].op == "test" and args[0].ref in (TRUE, FALSE):
             return args[1] if args[0].ref == TRUE else args[2]

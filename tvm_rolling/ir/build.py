@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import tvm
 from tvm import tirx
 
 from .compat import Buffer, Expr, Stmt, op_name
@@ -112,7 +111,9 @@ def is_register(buffer: Buffer) -> bool:
 def arena_buffer(count: int, dtype: str, scope: str, alignment: int) -> Buffer:
     """Memory for other buffers to be views of."""
     shape = [tirx.IntImm("int64", count)]
-    return tirx.decl_buffer(shape, dtype, _ARENA, scope=scope, data_alignment=alignment, layout=None)
+    return tirx.decl_buffer(
+        shape, dtype, _ARENA, scope=scope, data_alignment=alignment, layout=None
+    )
 
 
 def is_arena(buffer: Buffer) -> bool:
@@ -127,8 +128,3 @@ def narrowest(buffers: Iterable[Buffer]) -> str:
     narrowest is safe.
     """
     return min((str(buffer.dtype).partition("x")[0] for buffer in buffers), key=item_bytes)
-
-
-def address_as_integer(buffer: Buffer) -> Expr:
-    """Where `buffer` starts."""
-    return tvm.ir.Call("tirx.reinterpret", [buffer.data], ret_ty="uint64")

@@ -32,17 +32,22 @@ def machine_of(target: Target) -> Machine:
     config = tvm.transform.PassContext.current().config
     if target.kind.name == "c" or config.get("tirx.disable_vectorize", False):
         return Machine(0, 16)
-    width = _PORTABLE_VECTOR_BYTES
-    if target.attrs.get("mcpu") or target.attrs.get("mattr"):
-        width = max(width, tvm.get_global_func("target.llvm_get_vector_width")(target) // 8)
-    triple = str(target.attrs.get("mtriple", ""))
-    return Machine(width, 32 if width == 64 or triple.startswith(("aarch64", "arm64")) else 16)
+    features = tvm.get_global_func("target.llvm_get_cpu_features")(target)
+    if "avx512f" in features:
+        return Machine(64, 32)
+    triple = str(target.attrs.get("mtriple", "") or _system("triple"))
+    if triple.startswith(("aarch64", "arm64")):
+        return Machine(_PORTABLE_VECTOR_BYTES, 32)
+    return Machine(32 if "avx" in features else _PORTABLE_VECTOR_BYTES, 16)
+
+
+def _system(what: str) -> str:
+    return str(tvm.get_global_func(f"target.llvm_get_system_{what}")())
 
 
 def host_target() -> Target:
     """llvm, for the CPU that this process runs on."""
-    cpu = tvm.get_global_func("target.llvm_get_system_cpu")()
-    return tvm.target.Target({"kind": "llvm", "mcpu": cpu})
+    return tvm.target.Target({"kind": "llvm", "mcpu": _system("cpu")})
 
 
 def runtime_threads() -> int:

@@ -111,15 +111,30 @@ class Planner:
     def _weight(self, stream: Stream, clock: Clock, outer: int) -> Weight:
         stage, tensor, period = stream.stage, stream.stage.tensor, clock.periods[stream]
         layout, links = self._layouts[tensor], [link for link in stream.readers if not link.cut]
-        waits = [(clock.offsets[it.consumer] - clock.offsets[stream]) / period - it.least for it in links]
+        waits = [
+            (clock.offsets[it.consumer] - clock.offsets[stream]) / period - it.least for it in links
+        ]
         rows = math.floor(max(waits, default=0)) + self.style.rows_together
         ring = _bytes(_as_ring(layout, stream.axis, rows, outer)) if links else 0
         row = stage.axes[stream.axis].symbol if stream.axis is not None else None
         updates = (r.args[1] for r in stage.reductions if is_rolled(r))
-        fixed = {load.ref for update in updates for load in update.nodes("load") if row not in load.symbols}
-        halo = max((it.most - it.least for it in links), default=0) / costs.count(filter(None, [stream.rows]))
+        fixed = {
+            load.ref
+            for update in updates
+            for load in update.nodes("load")
+            if row not in load.symbols
+        }
+        halo = max((it.most - it.least for it in links), default=0) / costs.count(
+            filter(None, [stream.rows])
+        )
         cycles = self._tilings[stream].cycles
-        return Weight(0 if tensor.fixed else _bytes(layout), ring, cycles, sum(map(costs.tensor_bytes, fixed)), float(halo))
+        return Weight(
+            0 if tensor.fixed else _bytes(layout),
+            ring,
+            cycles,
+            sum(map(costs.tensor_bytes, fixed)),
+            float(halo),
+        )
 
     def _outer_axes(self, streams: Sequence[Stream]) -> int:
         """How many leading axes, such as a batch, every stream passes on untouched."""
@@ -127,12 +142,17 @@ class Planner:
 
         def is_outer(stream: Stream, i: int) -> bool:
             stage = stream.stage
-            if i >= min(stream.axis or 0, len(stage.indices)) or i == self._tilings[stream].vector_axis:
+            if (
+                i >= min(stream.axis or 0, len(stage.indices))
+                or i == self._tilings[stream].vector_axis
+            ):
                 return False
             border = self._layouts[stage.tensor].border
             if (stage.axes[i].start, stage.axes[i].end) != (shared[i].start, shared[i].end):
                 return False
-            sources = {link.producer.stage.tensor for link in stream.sources if link.producer in members}
+            sources = {
+                link.producer.stage.tensor for link in stream.sources if link.producer in members
+            }
             loads = (load for load, _ in stage.loads if load.ref in sources)
             same = all(load.terms[i : i + 1] == stage.indices[i : i + 1] for load in loads)
             return same and not (border and (border.before[i] or border.after[i]))
@@ -165,9 +185,15 @@ class Planner:
 
     def _solo(self, stream: Stream, parallel: bool) -> Solo:
         stage = self._stages[stream.stage.tensor]
-        return Solo(stage, self._tile(stage, None) if stream.accumulates else self._tilings[stream], parallel)
+        return Solo(
+            stage,
+            self._tile(stage, None) if stream.accumulates else self._tilings[stream],
+            parallel,
+        )
 
-    def _row_loop(self, streams: Sequence[Stream], stored: Sequence[Stream], strips: int) -> RowLoop | None:
+    def _row_loop(
+        self, streams: Sequence[Stream], stored: Sequence[Stream], strips: int
+    ) -> RowLoop | None:
         """None if a ring cannot be sized."""
         clock, outer = set_clock(streams), self._outer_axes(streams)
         step = self._step(streams, clock)
@@ -186,7 +212,9 @@ class Planner:
 
     def _step(self, streams: Sequence[Stream], clock: Clock) -> int:
         tilings = {stream: self._tilings[stream] for stream in streams}
-        signals = [t.lanes * clock.periods[s] for s, t in tilings.items() if t.vector_axis == s.axis]
+        signals = [
+            t.lanes * clock.periods[s] for s, t in tilings.items() if t.vector_axis == s.axis
+        ]
         if signals:
             return math.lcm(*signals) * (1 if self.style.frugal else _SIGNAL_VECTORS)
         together = max(t.counts.get(s.axis or 0, 1) for s, t in tilings.items())
@@ -196,7 +224,9 @@ class Planner:
 
     def _padded(self, ring: Storage, stream: Stream) -> Storage:
         if ring.wraps_vectors:
-            lanes = max(self._tilings[s].lanes for s in (stream, *(it.consumer for it in stream.readers)))
+            lanes = max(
+                self._tilings[s].lanes for s in (stream, *(it.consumer for it in stream.readers))
+            )
             return replace(ring, ring_rows=-(-ring.ring_rows // lanes) * lanes, slack=lanes - 1)
         width, line = ring.shape[-1].value, _ALIGNMENT // ring.tensor.itemsize
         if self.style.frugal or width is None or width < MAX_SPAN * line or len(ring.order) > 2:
@@ -243,8 +273,13 @@ def _why_stored(stream: Stream) -> str:
 def _side_stages_first(streams: Sequence[Stream]) -> list[Stream]:
     """Move small stages that prepare operands, such as a batch norm's scale, out of the way."""
     small = {
-        s for s in streams if s.readers and all(
-            costs.count(s.stage.axes) * 8 <= costs.count(it.consumer.stage.axes) or not it.cut for it in s.readers)
+        s
+        for s in streams
+        if s.readers
+        and all(
+            costs.count(s.stage.axes) * 8 <= costs.count(it.consumer.stage.axes) or not it.cut
+            for it in s.readers
+        )
     }
     side: set[Stream] = set()
     for stream in reversed(streams):

@@ -26,7 +26,17 @@ PARALLEL_LAUNCH = 20_000.0
 
 _FREE = ("const", "given", "index", "test", "load", "if", "reduce", "partial")
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-_CHEAP_CALLS = ("bitwise", "shift", "fabs", "floor", "ceil", "trunc", "round", "nearbyint", "reinterpret")
+_CHEAP_CALLS = (
+    "bitwise",
+    "shift",
+    "fabs",
+    "floor",
+    "ceil",
+    "trunc",
+    "round",
+    "nearbyint",
+    "reinterpret",
+)
 
 
 def arithmetic(value: Value) -> float:

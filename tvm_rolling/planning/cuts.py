@@ -38,7 +38,9 @@ class Edge:
     cycles: float
 
 
-def edges(streams: Sequence[Stream], weights: Mapping[Stream, Weight], threads: int) -> Iterator[Edge]:
+def edges(
+    streams: Sequence[Stream], weights: Mapping[Stream, Weight], threads: int
+) -> Iterator[Edge]:
     """Every possible cascade, ordered by where it ends."""
     index = {stream: i for i, stream in enumerate(streams)}
     last = {s: max((index[link.consumer] for link in s.readers), default=index[s]) for s in streams}

@@ -26,7 +26,11 @@ class Inliner:
     `frugal`, nothing is inlined that would make the rings larger."""
 
     def __init__(
-        self, stages: Sequence[Stage], rows: Mapping[Tensor, int | None], rows_together: int, frugal: bool
+        self,
+        stages: Sequence[Stage],
+        rows: Mapping[Tensor, int | None],
+        rows_together: int,
+        frugal: bool,
     ) -> None:
         self.stages = {stage.tensor: stage for stage in stages}
         self.outcomes: dict[Tensor, str] = {}
@@ -64,7 +68,9 @@ class Inliner:
         for source in producer.inputs:
             del self._readers[source][tensor]
         for reader in readers:
-            merged = self.stages[reader.tensor] = replace(reader, value=reader.value.replace(expand))
+            merged = self.stages[reader.tensor] = replace(
+                reader, value=reader.value.replace(expand)
+            )
             for source in reader.inputs:
                 self._readers[source].pop(reader.tensor, None)
             for source in merged.inputs:
@@ -87,7 +93,9 @@ class Inliner:
         return True
 
     def _transposes(self, stage: Stage) -> bool:
-        return any(load.ref in self.stages and is_transposed(stage, load) for load, _ in stage.loads)
+        return any(
+            load.ref in self.stages and is_transposed(stage, load) for load, _ in stage.loads
+        )
 
     @staticmethod
     def _grown_size(producer: Stage, reader: Stage) -> int:
@@ -109,7 +117,9 @@ class Inliner:
         """A copy or a pad. A reduction takes only those that leave its inner loop simple."""
         if not _is_copy(producer.value):
             return False
-        linear = all(a.op == "symbol" for load, _ in producer.loads for t in load.terms for a, _ in t.parts)
+        linear = all(
+            a.op == "symbol" for load, _ in producer.loads for t in load.terms for a, _ in t.parts
+        )
         return linear or not any(_mixes_channels(reader) for reader in readers)
 
     @staticmethod
@@ -120,7 +130,9 @@ class Inliner:
         reader = readers[0]
         loads = [(load, guard) for load, guard in reader.loads if load.ref is producer.tensor]
         in_update = (
-            load.ref is producer.tensor for r in reader.reductions for load in r.args[1].nodes("load")
+            load.ref is producer.tensor
+            for r in reader.reductions
+            for load in r.args[1].nodes("load")
         )
         return (
             reader.is_whole
@@ -139,8 +151,12 @@ class Inliner:
         stored *= costs.count(producer.axes)
         inlined, extra_rows = 0.0, 0
         for reader in readers:
-            uses = [(load.ref, load.terms) for load, _ in reader.loads if load.ref is producer.tensor]
-            if len(uses) * len(sources) > _MAX_LOADS or (_mixes_channels(reader) and producer.value.nesting):
+            uses = [
+                (load.ref, load.terms) for load, _ in reader.loads if load.ref is producer.tensor
+            ]
+            if len(uses) * len(sources) > _MAX_LOADS or (
+                _mixes_channels(reader) and producer.value.nesting
+            ):
                 return False
             reached = [
                 (tensor, tuple(term.substitute(_placed(producer, use)) for term in terms))
@@ -149,19 +165,29 @@ class Inliner:
             ]
             others = [(load.ref, load.terms) for load, _ in reader.loads]
             before = self._loads(reader, others)
-            after = self._loads(reader, [e for e in others if e[0] is not producer.tensor] + reached)
-            evaluations = costs.count(reader.axes) * max(1, self._steps_using(reader, producer.tensor))
-            inlined += evaluations * (self._loads(reader, uses) * work + (after - before) * costs.LOAD)
+            after = self._loads(
+                reader, [e for e in others if e[0] is not producer.tensor] + reached
+            )
+            evaluations = costs.count(reader.axes) * max(
+                1, self._steps_using(reader, producer.tensor)
+            )
+            inlined += evaluations * (
+                self._loads(reader, uses) * work + (after - before) * costs.LOAD
+            )
             extra_rows = max(extra_rows, self._height(reader, uses) - 1)
         if self._frugal:
             ringed = [tensor for tensor in producer.inputs if not tensor.fixed]
             grown = extra_rows * sum(map(self._row_bytes, ringed))
-            return grown <= (extra_rows + 1) * self._row_bytes(producer.tensor) and inlined <= stored
+            return (
+                grown <= (extra_rows + 1) * self._row_bytes(producer.tensor) and inlined <= stored
+            )
         return inlined <= stored
 
     @staticmethod
     def _steps_using(reader: Stage, tensor: Tensor) -> int:
-        using = (r for r in reader.reductions if any(x.ref is tensor for x in r.args[1].nodes("load")))
+        using = (
+            r for r in reader.reductions if any(x.ref is tensor for x in r.args[1].nodes("load"))
+        )
         return sum(costs.count(reduction.ref) for reduction in using)
 
     def _loads(self, stage: Stage, loaded: Iterable[Element]) -> float:
@@ -187,7 +213,9 @@ class Inliner:
             return 1
         steps = [step for reduction in reader.reductions for step in reduction.ref]
         terms = {indices[row] for _, indices in uses}
-        return len(terms) * costs.count(s for s in steps if any(s.symbol in t.symbols for t in terms))
+        return len(terms) * costs.count(
+            s for s in steps if any(s.symbol in t.symbols for t in terms)
+        )
 
     def _row_bytes(self, tensor: Tensor) -> int:
         row = self._rows[tensor]
@@ -201,7 +229,10 @@ def _placed(stage: Stage, indices: Sequence[Term]) -> dict:
 def _is_copy(value: Value) -> bool:
     """A constant, or one load that may be padded with a constant."""
     if value.op == "if" and value.args[0].op == "test":
-        return sorted(arm.op for arm in value.args[1:] if isinstance(arm.op, str)) == ["const", "load"]
+        return sorted(arm.op for arm in value.args[1:] if isinstance(arm.op, str)) == [
+            "const",
+            "load",
+        ]
     return value.op in ("load", "const", "given")
 
 

@@ -74,7 +74,9 @@ def choose_rows(stages: Sequence[Stage]) -> dict[Tensor, int | None]:
     spans = Counter(map(classes.find, members))
     rows: dict[Tensor, int | None] = {}
     for stage in stages:
-        found = {i: classes.find((stage.tensor, i)) for i, a in enumerate(stage.axes) if a.size != 1}
+        found = {
+            i: classes.find((stage.tensor, i)) for i, a in enumerate(stage.axes) if a.size != 1
+        }
         widest = max((spans[group] for group in found.values()), default=0)
         axes = [i for i, group in found.items() if 2 * spans[group] > widest]
         axes = [i for i in axes if found[i] not in channels] or axes
@@ -84,7 +86,9 @@ def choose_rows(stages: Sequence[Stage]) -> dict[Tensor, int | None]:
 
 def _is_grouped(term: Term, steps: set[Symbol]) -> bool:
     """A reduction over a group of channels, which looks like a window but is not one."""
-    return any(atom.op == "div" for atom, _ in term.parts) and any(a in steps for a, _ in term.parts)
+    return any(atom.op == "div" for atom, _ in term.parts) and any(
+        a in steps for a, _ in term.parts
+    )
 
 
 def _pick(stage: Stage, axes: list[int], windowed: list[int]) -> int | None:

@@ -40,7 +40,9 @@ class Storage:
 
     @cached_property
     def shape(self) -> tuple[Term, ...]:
-        extents = [self._extent(axis) for axis in self.order] or [number(1)][: len(self.tensor.shape)]
+        extents = [self._extent(axis) for axis in self.order] or [number(1)][
+            : len(self.tensor.shape)
+        ]
         return (*extents[:-1], *(last + self.slack for last in extents[-1:]))
 
     def _extent(self, axis: int) -> Term:
@@ -60,14 +62,20 @@ class Storage:
     def folded(self, unfolded: Sequence[Term]) -> list[Term]:
         """Where the element at `unfolded` is stored."""
         pairs = zip(self.order, unfolded, strict=True)
-        return [index % self.ring_rows if axis == self.ring_axis else index for axis, index in pairs]
+        return [
+            index % self.ring_rows if axis == self.ring_axis else index for axis, index in pairs
+        ]
 
-    def lanes(self, indices: Sequence[Term], lane: Symbol, active: Sequence[int]) -> tuple[list[Term], list[int]] | None:
+    def lanes(
+        self, indices: Sequence[Term], lane: Symbol, active: Sequence[int]
+    ) -> tuple[list[Term], list[int]] | None:
         """The unfolded place of the first `active` lane, and each lane's distance from it in
         elements. None if the distances are not constant."""
         unfolded, first = self.unfolded(indices), []
         offsets, stride = [0] * len(active), 1
-        for axis, term, extent in reversed(list(zip(self.order, unfolded, self.shape, strict=True))):
+        for axis, term, extent in reversed(
+            list(zip(self.order, unfolded, self.shape, strict=True))
+        ):
             start = term.substitute({lane: number(active[0])})
             first.append(start)
             if lane in term.symbols:
@@ -75,7 +83,9 @@ class Storage:
                 wraps = axis == self.ring_axis and not self.wraps_vectors
                 if moves is None or (any(moves) and (not stride or wraps)):
                     return None
-                offsets = [offset + move * stride for offset, move in zip(offsets, moves, strict=True)]
+                offsets = [
+                    offset + move * stride for offset, move in zip(offsets, moves, strict=True)
+                ]
             stride *= extent.value or 0
         return first[::-1], offsets
 
@@ -113,7 +123,9 @@ def absorb_padding(stages: Sequence[Stage]) -> tuple[list[Stage], dict[Tensor, B
         borders[load.ref] = Border(fill, tuple(before), tuple(after))
         return load
 
-    return [replace(s, value=s.value.replace(unguarded)) if s.reductions else s for s in stages], borders
+    return [
+        replace(s, value=s.value.replace(unguarded)) if s.reductions else s for s in stages
+    ], borders
 
 
 def _border_for(load: Value, fill: Value) -> Border | None:

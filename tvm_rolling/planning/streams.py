@@ -80,12 +80,20 @@ def link_stages(
 
 
 def _stream(
-    stage: Stage, rows: Mapping[Tensor, int | None], borders: Mapping[Tensor, Border], earlier: Mapping[Tensor, Stream]
+    stage: Stage,
+    rows: Mapping[Tensor, int | None],
+    borders: Mapping[Tensor, Border],
+    earlier: Mapping[Tensor, Stream],
 ) -> Stream:
     if is_pooling(stage) and stage.tensor not in borders:
         load, step = stage.value.args[1].nodes("load")[0], stage.value.ref[0]
         source = earlier.get(load.ref)
-        if source and source.axis is not None and not source.accumulates and load.terms[source.axis] == step.symbol.term:
+        if (
+            source
+            and source.axis is not None
+            and not source.accumulates
+            and load.terms[source.axis] == step.symbol.term
+        ):
             return Stream(_accumulating(stage), len(stage.axes), step)
     axis = rows[stage.tensor]
     if axis is None:
@@ -119,7 +127,9 @@ def _connect(link: Link) -> str | None:
         steps = [step for reduction in stage.reductions for step in reduction.ref]
         try:
             with polyhedra.bounded_effort():
-                link.rows = row_dependence(loads, stage.axes[consumer.axis], steps, producer.axis, producer.rows)
+                link.rows = row_dependence(
+                    loads, stage.axes[consumer.axis], steps, producer.axis, producer.rows
+                )
         except polyhedra.TooComplex:
             return "reads it in a way that is too complex to analyse"
     if link.rows is None:
@@ -128,9 +138,16 @@ def _connect(link: Link) -> str | None:
     scale = consumer.period / abs(link.rows.slope) / producer.period
     flip = producer.reverse ^ consumer.reverse ^ (link.rows.slope < 0)
     if producer.group is consumer.group:
-        return None if scale == 1 and not flip else "reads it at another rate, or in another direction, than its other inputs"
+        return (
+            None
+            if scale == 1 and not flip
+            else "reads it at another rate, or in another direction, than its other inputs"
+        )
     period = producer.period / consumer.period * scale
-    if max(period.numerator, period.denominator, *(1 / producer.period).as_integer_ratio()) > _MAX_PERIOD:
+    if (
+        max(period.numerator, period.denominator, *(1 / producer.period).as_integer_ratio())
+        > _MAX_PERIOD
+    ):
         return "reads it at a rate that no common clock fits"
     for stream in consumer.group:
         stream.period /= scale
@@ -171,28 +188,43 @@ class Clock:
 
     def due(self, stream: Stream, row: Term) -> Term:
         assert stream.rows is not None
-        return position(stream.rows, row, stream.reverse) * self.periods[stream] + self.offsets[stream]
+        return (
+            position(stream.rows, row, stream.reverse) * self.periods[stream] + self.offsets[stream]
+        )
 
 
 def set_clock(streams: Sequence[Stream]) -> Clock:
     """Times at which each row is made as late as its readers among `streams` allow."""
     members = set(streams)
     unit = Fraction(
-        math.gcd(*(s.period.numerator for s in streams)), math.lcm(*(s.period.denominator for s in streams))
+        math.gcd(*(s.period.numerator for s in streams)),
+        math.lcm(*(s.period.denominator for s in streams)),
     )
     periods = {stream: int(stream.period / unit) for stream in streams}
     readers: dict[Stream, list[Link]] = defaultdict(list)
     offsets: dict[Stream, int] = {}
     for stream in streams:
         links = [link for link in stream.sources if link.producer in members and not link.cut]
-        offsets[stream] = max((offsets[it.producer] + math.ceil(it.most * periods[it.producer]) for it in links), default=0)
+        offsets[stream] = max(
+            (offsets[it.producer] + math.ceil(it.most * periods[it.producer]) for it in links),
+            default=0,
+        )
         for link in links:
             readers[link.producer].append(link)
     lead: dict[Stream, int] = {}
     for stream in reversed(streams):
         period, links = periods[stream], readers[stream]
-        offsets[stream] = min((offsets[it.consumer] - math.ceil(it.most * period) for it in links), default=offsets[stream])
-        waits = (lead[it.consumer] + offsets[it.consumer] - offsets[stream] - math.floor(it.least * period) for it in links)
+        offsets[stream] = min(
+            (offsets[it.consumer] - math.ceil(it.most * period) for it in links),
+            default=offsets[stream],
+        )
+        waits = (
+            lead[it.consumer]
+            + offsets[it.consumer]
+            - offsets[stream]
+            - math.floor(it.least * period)
+            for it in links
+        )
         lead[stream] = max(waits, default=0)
     return Clock(periods, offsets, lead)
 

@@ -43,7 +43,12 @@ def is_rolled(reduction: Value) -> bool:
     """Whether `reduction` is a loop over accumulators, rather than written out."""
     is_static = all(step.size is not None for step in reduction.ref)
     steps = costs.count(reduction.ref)
-    return not is_static or steps > UNROLLED_STEPS or steps * reduction.size > _MAX_TILE_SIZE or _is_dense(reduction)
+    return (
+        not is_static
+        or steps > UNROLLED_STEPS
+        or steps * reduction.size > _MAX_TILE_SIZE
+        or _is_dense(reduction)
+    )
 
 
 def _is_dense(reduction: Value) -> bool:
@@ -53,7 +58,11 @@ def _is_dense(reduction: Value) -> bool:
 
 
 def choose_tiling(
-    stage: Stage, row: int | None, layouts: Mapping[Tensor, Storage], machine: Machine, rows_together: int
+    stage: Stage,
+    row: int | None,
+    layouts: Mapping[Tensor, Storage],
+    machine: Machine,
+    rows_together: int,
 ) -> Tiling:
     """The cheapest kernel for `stage`, given how its inputs are laid out."""
     order = tuple(range(len(stage.axes)))
@@ -64,7 +73,11 @@ def choose_tiling(
     chooser = _Chooser(stage, interior, row, layouts, machine, rows_together)
     lanes = _lanes(stage, machine)
     # Rows arrive one by one, so a vector can run along them only in a plain signal.
-    axes = [i for i in moving if i != row or (i == moving[-1] and not chooser.rolled) or len(moving) == 1]
+    axes = [
+        i
+        for i in moving
+        if i != row or (i == moving[-1] and not chooser.rolled) or len(moving) == 1
+    ]
     options = [chooser.tiling(i, lanes) for i in reversed(axes) if lanes > 1]
     return min([*options, chooser.tiling(None, 1)], key=lambda tiling: tiling.cycles)
 
@@ -104,7 +117,10 @@ class _Chooser:
         points = 1
         for size in units:
             points *= size
-        cost = {load: self._access(load.ref, load.terms, vector, lanes) for load in self.value.nodes("load")}
+        cost = {
+            load: self._access(load.ref, load.terms, vector, lanes)
+            for load in self.value.nodes("load")
+        }
         each = costs.arithmetic(self.value) + sum(cost.values())
         if self.stage.tensor.fixed:
             each += self._access(self.stage.tensor, self.stage.indices, vector, lanes)
@@ -142,7 +158,9 @@ class _Chooser:
 
     def _has_weights(self, vector: int) -> bool:
         symbol, own = self.stage.axes[vector].symbol, {axis.symbol for axis in self.stage.axes}
-        return any(load.symbols & own == {symbol} for r in self.rolled for load in r.args[1].nodes("load"))
+        return any(
+            load.symbols & own == {symbol} for r in self.rolled for load in r.args[1].nodes("load")
+        )
 
     def _light_counts(self, vector: int | None) -> dict[int, int]:
         if vector is None:
@@ -165,7 +183,12 @@ class _Chooser:
     def _varies_in_window(self, row: int) -> bool:
         """Whether neighbouring rows load some of the same elements."""
         symbol = self.stage.axes[row].symbol
-        rows = {(load.ref, t) for load in self.value.nodes("load") for t in load.terms if symbol in t.symbols}
+        rows = {
+            (load.ref, t)
+            for load in self.value.nodes("load")
+            for t in load.terms
+            if symbol in t.symbols
+        }
         return len(rows) > len({tensor for tensor, _ in rows}) or any(
             len(term.symbols) > 1 or term.factor(symbol) == 0 for _, term in rows
         )
@@ -181,16 +204,25 @@ class _Chooser:
         first = vector if vector is not None else (free[-1] if free else None)
         options: list[tuple[float, dict[int, int]]] = []
         for second in [i for i in reversed(free) if i != first] or [None]:
-            uses = [[i is not None and self.stage.axes[i].symbol in x.symbols for i in (first, second)] for x in loads]
+            uses = [
+                [i is not None and self.stage.axes[i].symbol in x.symbols for i in (first, second)]
+                for x in loads
+            ]
             sizes = [1 if i is None else units[i] for i in (first, second)]
 
             def step(a: int, b: int, uses: list[list[bool]] = uses) -> float:
-                loaded = sum(cost[x] * (a if u else 1) * (b if v else 1) for x, (u, v) in zip(loads, uses, strict=True))
+                loaded = sum(
+                    cost[x] * (a if u else 1) * (b if v else 1)
+                    for x, (u, v) in zip(loads, uses, strict=True)
+                )
                 return max(a * b * work, loaded, costs.LATENCY) + 0.15 * loaded + 1
 
             for a in range(1, min(sizes[0], 8) + 1):
                 for b in range(1, min(sizes[1], self.machine.registers) + 1):
-                    if a * b + min(a, b) + 1 > self.machine.registers or a * b * update.size > _MAX_TILE_SIZE:
+                    if (
+                        a * b + min(a, b) + 1 > self.machine.registers
+                        or a * b * update.size > _MAX_TILE_SIZE
+                    ):
                         break
                     total = sum(
                         times_a * times_b * step(part_a, part_b)

@@ -33,7 +33,10 @@ def check_options(goal: str, memory_budget: int | None, threads: int | None) -> 
     """Raise an error that names the option which is wrong."""
     if goal not in _GOALS:
         raise ValueError(f"goal must be 'speed' or 'memory', not {goal!r}")
-    for name, value, least, most in (("memory_budget", memory_budget, 0, math.inf), ("threads", threads, 1, _MAX_THREADS)):
+    for name, value, least, most in (
+        ("memory_budget", memory_budget, 0, math.inf),
+        ("threads", threads, 1, _MAX_THREADS),
+    ):
         if value is None:
             continue
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1:
@@ -71,7 +74,9 @@ class Cascade(FunctionPass):
         When the pass runs, if no plan fits the budget. The message gives the least that would.
     """
 
-    def __init__(self, goal: str = "speed", memory_budget: int | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, goal: str = "speed", memory_budget: int | None = None, threads: int | None = None
+    ) -> None:
         check_options(goal, memory_budget, threads)
         self.goal = goal
         self.memory_budget = None if memory_budget is None else int(memory_budget)
@@ -117,14 +122,24 @@ class Cascade(FunctionPass):
         yield _FRUGAL
 
     def _within(
-        self, budget: int, program: Program, runs: Sequence[Run], machine: Machine, notes: Notes, mod: IRModule
+        self,
+        budget: int,
+        program: Program,
+        runs: Sequence[Run],
+        machine: Machine,
+        notes: Notes,
+        mod: IRModule,
     ) -> PrimFunc | None:
         """The first plan, from the fastest on, whose packed size fits."""
 
         def build(planners: Sequence[Planner], limits: Sequence[float]) -> tuple[PrimFunc, int]:
             plans = [p.plan(p.cut(limit) or []) for p, limit in zip(planners, limits, strict=True)]
             trial = Notes(notes.attach(program.func))
-            func = remember(trial.attach(_streamed(program, runs, plans, trial))) if runs else trial.attach(program.func)
+            func = (
+                remember(trial.attach(_streamed(program, runs, plans, trial)))
+                if runs
+                else trial.attach(program.func)
+            )
             for step in (InjectRollingBuffer(auto=True), ReuseInPlace(), PlanArena(self._external)):
                 func = step.transform_function(func, mod, None)
             scratch = scratch_of(func)
@@ -152,7 +167,9 @@ class Cascade(FunctionPass):
         return None if func.body.same_as(program.func.body) else func
 
 
-def _streamed(program: Program, runs: Sequence[Run], plans: Sequence[Plan], notes: Notes) -> PrimFunc:
+def _streamed(
+    program: Program, runs: Sequence[Run], plans: Sequence[Plan], notes: Notes
+) -> PrimFunc:
     notes.is_cascaded = True
     for plan in plans:
         record_plan(plan, program, notes)

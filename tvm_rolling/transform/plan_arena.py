@@ -12,7 +12,6 @@ from ..analysis.program import Program
 from ..arena import SymbolTable, View
 from ..errors import RollingError
 from ..ir.build import (
-    address_as_integer,
     allocate_pinned,
     arena_buffer,
     buffer_like,
@@ -22,7 +21,8 @@ from ..ir.build import (
     nothing,
     sequence,
 )
-from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt, assert_stmt
+from ..ir.checks import check_addresses
+from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt
 from ..ir.lowering import WORKSPACE_ALIGNMENT, WORKSPACE_BYTES
 from ..ir.mutator import mutator
 from ..ir.nodes import find_all, item_bytes, static_shape
@@ -103,7 +103,9 @@ def _with_arenas(model: Model, arenas: Mapping[str, Arena], notes: Notes) -> Pri
     for scope, arena in arenas.items():
         views = [view for view, root in program.views.items() if root in arena.slots]
         dtype = narrowest([*arena.slots, *views])
-        homes[scope] = arena_buffer(-(-arena.size // item_bytes(dtype)), dtype, scope, arena.alignment)
+        homes[scope] = arena_buffer(
+            -(-arena.size // item_bytes(dtype)), dtype, scope, arena.alignment
+        )
     body = _Place(program, arenas, homes, notes).visit_stmt(program.func.body)
     allocations = (stmt for home in homes.values() for stmt in allocate_pinned(home))
     return program.func.with_body(sequence([*allocations, body]))
@@ -113,10 +115,13 @@ def _with_workspace(model: Model, arena: Arena, notes: Notes) -> PrimFunc:
     func = model.program.func
     # Declared unaligned: otherwise LLVM would assume the alignment and drop the check.
     workspace = arena_buffer(arena.size, "uint8", "global", 1)
-    body = _Place(model.program, {"global": arena}, {"global": workspace}, notes).visit_stmt(func.body)
-    aligned = tirx.truncmod(address_as_integer(workspace), cast(arena.alignment, "uint64")) == cast(0, "uint64")
+    body = _Place(model.program, {"global": arena}, {"global": workspace}, notes).visit_stmt(
+        func.body
+    )
     message = f"the workspace is misaligned: it must start at a multiple of {arena.alignment} bytes"
-    body = sequence([assert_stmt(aligned.asobject(), "ValueError", message), body])
+    alignment, zero = cast(arena.alignment, "int64"), cast(0, "int64")
+    check = check_addresses([workspace], lambda at: tirx.EQ(at[0] % alignment, zero), message)
+    body = sequence([check, body])
     func = tirx.PrimFunc([*func.params, workspace], body, func.ret_type, func.attrs, func.span)
     return func.with_attr({WORKSPACE_BYTES: arena.size, WORKSPACE_ALIGNMENT: arena.alignment})
 
@@ -125,7 +130,13 @@ def _with_workspace(model: Model, arena: Arena, notes: Notes) -> PrimFunc:
 class _Place(Redirect):
     """Turns allocations into views of `homes`. Views that are alike are declared once."""
 
-    def __init__(self, program: Program, arenas: Mapping[str, Arena], homes: Mapping[str, Buffer], notes: Notes) -> None:
+    def __init__(
+        self,
+        program: Program,
+        arenas: Mapping[str, Arena],
+        homes: Mapping[str, Buffer],
+        notes: Notes,
+    ) -> None:
         super().__init__({}, {})
         self.program = program
         self.ahead: dict[Stmt, list[Stmt]] = defaultdict(list)
@@ -138,15 +149,23 @@ class _Place(Redirect):
                 _record(buffer, arena, notes)
 
     def _place(self, buffer: Buffer, scope: str, arena: Arena, home: Buffer) -> None:
-        slot, site, size = arena.slots[buffer], self.program.allocations[buffer], item_bytes(buffer.dtype)
+        slot, site, size = (
+            arena.slots[buffer],
+            self.program.allocations[buffer],
+            item_bytes(buffer.dtype),
+        )
         offset = cast(slot.offset // size, "int64")
         if slot.sliced_by is not None:
             offset += cast(slot.sliced_by.symbol.expr, "int64") * (slot.stride // size)
-        view = buffer_like(buffer, elem_offset=offset, scope=scope, data_alignment=home.data_alignment)
+        view = buffer_like(
+            buffer, elem_offset=offset, scope=scope, data_alignment=home.data_alignment
+        )
         self.instead[buffer] = tirx.DeclBuffer(view, data=home.data)
         if slot.sliced_by is None and slot.size:
             self.table.bind(buffer, (scope, slot.offset, slot.offset + slot.size))
-            typed = self.table.add_view(buffer, site.stmt, str(buffer.dtype), static_shape(buffer.shape) or ())
+            typed = self.table.add_view(
+                buffer, site.stmt, str(buffer.dtype), static_shape(buffer.shape) or ()
+            )
             if typed in self.table.new_definitions():
                 self.ahead[outermost(site).stmt].append(self.instead[buffer])
             view, self.instead[buffer] = self.views.setdefault(typed, view), nothing()

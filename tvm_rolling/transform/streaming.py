@@ -1,5 +1,6 @@
 """Replaces the runs of stages in a function by the loops that their plans describe."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -9,8 +10,9 @@ from ..analysis.program import Program
 from ..analysis.stages import Run
 from ..analysis.to_tir import TermWriter
 from ..analysis.values import Tensor
-from ..ir.build import address_as_integer, cast, pin, sequence
-from ..ir.compat import Buffer, Expr, PrimFunc, Stmt, assert_stmt
+from ..ir.build import cast, pin, sequence
+from ..ir.checks import check_addresses
+from ..ir.compat import Buffer, Expr, PrimFunc, Stmt
 from ..ir.nodes import item_bytes, static_bytes
 from ..ir.notes import Notes, plain_shape
 from ..planning.cascades import Plan, RowLoop
@@ -34,26 +36,34 @@ def apply_plans(program: Program, plans: Sequence[tuple[Run, Plan]]) -> PrimFunc
         replaced[run.sites[-1]] = [*checks, *map(pin, shared), write_plan(plan, dtype)]
     root = program.root
     top = root.children if isinstance(root.stmt, tirx.SeqStmt) else [root]
-    return program.func.with_body(sequence(s for site in top for s in replaced.get(site, [site.stmt])))
+    return program.func.with_body(
+        sequence(s for site in top for s in replaced.get(site, [site.stmt]))
+    )
 
 
 def _overlap_checks(program: Program, run: Run) -> list[Stmt]:
     """Streaming writes outputs before the inputs are all read, so arguments must not overlap."""
     written = {stage.tensor.buffer for stage in run.stages}
     touched = written | {tensor.buffer for stage in run.stages for tensor in stage.inputs}
-    checks = []
-    for a, b in combinations([p for p in program.parameters if p in touched], 2):
-        if a in written or b in written:
-            apart = tirx.Or(_end(a) <= address_as_integer(b), _end(b) <= address_as_integer(a))
-            checks.append(assert_stmt(apart, "ValueError", "streamed arguments must not overlap"))
-    return checks
+    buffers = [parameter for parameter in program.parameters if parameter in touched]
+    pairs = [
+        (a, b)
+        for a, b in combinations(range(len(buffers)), 2)
+        if buffers[a] in written or buffers[b] in written
+    ]
+
+    def apart(starts: list[Expr]) -> Expr:
+        ends = [start + _bytes(buffer) for start, buffer in zip(starts, buffers, strict=True)]
+        return tirx.all(*(tirx.Or(ends[a] <= starts[b], ends[b] <= starts[a]) for a, b in pairs))
+
+    message = "the arguments of a streamed function must not overlap"
+    return [check_addresses(buffers, apart, message)] if pairs else []
 
 
-def _end(buffer: Buffer) -> Expr:
-    size = cast(item_bytes(buffer.dtype), "uint64")
-    for extent in buffer.shape:
-        size = size * cast(extent, "uint64")
-    return address_as_integer(buffer) + size
+def _bytes(buffer: Buffer) -> Expr:
+    return math.prod(
+        (cast(e, "int64") for e in buffer.shape), start=cast(item_bytes(buffer.dtype), "int64")
+    )
 
 
 def record_plan(plan: Plan, program: Program, notes: Notes) -> None:
@@ -61,7 +71,9 @@ def record_plan(plan: Plan, program: Program, notes: Notes) -> None:
 
     def record(tensor: Tensor, storage: Storage | None, outcome: str, reason: str) -> None:
         if tensor.buffer in program.allocations:
-            shape = [TermWriter("int64").term(extent) for extent in storage.shape] if storage else []
+            shape = (
+                [TermWriter("int64").term(extent) for extent in storage.shape] if storage else []
+            )
             notes.record(tensor.buffer, reason, outcome=outcome, stored_shape=plain_shape(shape))
 
     for tensor, reason in plan.reasons.items():
@@ -71,6 +83,8 @@ def record_plan(plan: Plan, program: Program, notes: Notes) -> None:
         if isinstance(part, RowLoop):
             strips = f", in each of {part.strips} strips" if part.strips > 1 else ""
             for tensor, ring in part.rings.items():
-                reason = f"streams along axis {ring.ring_axis}, holding {ring.ring_rows} rows{strips}"
+                reason = (
+                    f"streams along axis {ring.ring_axis}, holding {ring.ring_rows} rows{strips}"
+                )
                 if tensor not in plan.whole:
                     record(tensor, ring, "ring", reason)

@@ -36,6 +36,8 @@ def literal(node: Value) -> Expr:
 
 def _opaque_zero(dtype: str, lanes: int) -> Expr:
     """A zero that the simplifier cannot multiply out, or refuse to divide by."""
+    if dtype.startswith("float"):
+        return spread(tvm.ir.Call("tirx.fabs", [tirx.FloatImm(dtype, 0)], ret_ty=dtype), lanes)
     bits = f"{'int' if dtype.startswith('uint') else 'uint'}{8 * item_bytes(dtype)}"
     return spread(tvm.ir.Call("tirx.reinterpret", [tirx.IntImm(bits, 0)], ret_ty=dtype), lanes)
 
@@ -59,7 +61,10 @@ class Arithmetic:
         op, dtype, args = node.op, vector_type(node.dtype, lanes), list(args)
         is_float = node.dtype.startswith("float")
         if op in _DIVIDING or (op is tirx.Mul and is_float):
-            args = [_opaque_zero(node.dtype, lanes) if _is_zero(v) else a for v, a in zip(node.args, args, strict=True)]
+            args = [
+                _opaque_zero(node.dtype, lanes) if _is_zero(v) else a
+                for v, a in zip(node.args, args, strict=True)
+            ]
         if op == "call":
             if lanes > 1 and not tvm.ir.Op.get(node.ref).get_attr("TVectorizable"):
                 raise NotVectorizable
@@ -68,7 +73,9 @@ class Arithmetic:
             return tirx.Cast(dtype, args[0])
         if op is tirx.Sub and is_float and _may_cancel(*node.args):
             # The same in IEEE arithmetic, and LLVM turns it back into a subtraction.
-            return tirx.Add(args[0], tirx.Mul(args[1], spread(tirx.FloatImm(node.dtype, -1), lanes)))
+            return tirx.Add(
+                args[0], tirx.Mul(args[1], spread(tirx.FloatImm(node.dtype, -1), lanes))
+            )
         if op in _WRAPPING and "int" in node.dtype and not self._fits(node):
             return self._wrapping(node, args, lanes)
         return op(*args)
@@ -117,12 +124,16 @@ class Arithmetic:
 
 def _range_of(dtype: str) -> Interval:
     bits = 1 if dtype == "bool" else 8 * item_bytes(dtype)
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.startswith("int") else (0, (1 << bits) - 1)
+    return (
+        (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.startswith("int") else (0, (1 << bits) - 1)
+    )
 
 
 def _may_cancel(a: Value, b: Value) -> bool:
     """False only if TVM cannot find `a` or `b` in the other, even once it has resolved branches."""
     plain = ("load", "const", "given")
     if a.op in plain and b.op in plain:
-        return a.ref is b.ref and all((x - y).value in (None, 0) for x, y in zip(a.terms, b.terms, strict=True))
+        return a.ref is b.ref and all(
+            (x - y).value in (None, 0) for x, y in zip(a.terms, b.terms, strict=True)
+        )
     return True

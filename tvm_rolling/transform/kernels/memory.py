@@ -50,7 +50,14 @@ def shuffle(vectors: Sequence[Expr], picks: Sequence[int]) -> Expr:
     return tirx.Shuffle(list(vectors) * copies, [tirx.IntImm("int32", pick) for pick in picks])
 
 
-def _indices(builder: Builder, place: Place, unfolded: Sequence[Term], offset: int, lanes: int, stride: int = 1) -> list[Expr]:
+def _indices(
+    builder: Builder,
+    place: Place,
+    unfolded: Sequence[Term],
+    offset: int,
+    lanes: int,
+    stride: int = 1,
+) -> list[Expr]:
     """Indices of `lanes` elements from `offset`, which may reach past the end of the last axis."""
     storage = place.storage
     if storage.wraps_vectors:
@@ -66,15 +73,23 @@ def _indices(builder: Builder, place: Place, unfolded: Sequence[Term], offset: i
 
 def load_scalar(builder: Builder, place: Place, indices: Sequence[Term]) -> Expr:
     """One element."""
-    return tirx.BufferLoad(place.buffer, _indices(builder, place, place.storage.unfolded(indices), 0, 1))
+    return tirx.BufferLoad(
+        place.buffer, _indices(builder, place, place.storage.unfolded(indices), 0, 1)
+    )
 
 
-def load_vector(builder: Builder, place: Place, indices: Sequence[Term], lane: Symbol, active: Sequence[int]) -> Expr:
+def load_vector(
+    builder: Builder, place: Place, indices: Sequence[Term], lane: Symbol, active: Sequence[int]
+) -> Expr:
     """The elements at `indices`. Only `active` lanes are loaded; the others hold one of those."""
     lanes = int(lane.high) + 1
     slots = {each: slot for slot, each in enumerate(active)}
     placed = place.storage.lanes(indices, lane, active)
-    if placed is not None and place.storage.wraps_vectors and any(lane in t.symbols for t in place.storage.unfolded(indices)[:-1]):
+    if (
+        placed is not None
+        and place.storage.wraps_vectors
+        and any(lane in t.symbols for t in place.storage.unfolded(indices)[:-1])
+    ):
         placed = None
     if placed is None or max(placed[1]) - min(placed[1]) >= MAX_SPAN * lanes:
         at = [[index.substitute({lane: number(each)}) for index in indices] for each in active]
@@ -83,13 +98,18 @@ def load_vector(builder: Builder, place: Place, indices: Sequence[Term], lane: S
     first, offsets = placed
     low, span = min(offsets), max(offsets) - min(offsets) + 1
     if span == 1:
-        return tirx.Broadcast(tirx.BufferLoad(place.buffer, _indices(builder, place, first, low, 1)), lanes)
+        return tirx.Broadcast(
+            tirx.BufferLoad(place.buffer, _indices(builder, place, first, low, 1)), lanes
+        )
     if offsets == list(range(lanes)):
         return tirx.BufferLoad(place.buffer, _indices(builder, place, first, 0, lanes))
     # Whole vectors that cover the span exactly, so that nothing outside it is read.
     width = 1 << (min(span, lanes).bit_length() - 1)
     starts = [min(start, span - width) for start in range(0, span, width)]
-    parts = [tirx.BufferLoad(place.buffer, _indices(builder, place, first, low + s, width)) for s in starts]
+    parts = [
+        tirx.BufferLoad(place.buffer, _indices(builder, place, first, low + s, width))
+        for s in starts
+    ]
     picks = []
     for each in range(lanes):
         offset = offsets[slots.get(each, 0)] - low
@@ -98,7 +118,10 @@ def load_vector(builder: Builder, place: Place, indices: Sequence[Term], lane: S
 
 
 def store_all(
-    builder: Builder, place: Place, points: Sequence[tuple[Sequence[Term], Expr]], lane: Symbol | None
+    builder: Builder,
+    place: Place,
+    points: Sequence[tuple[Sequence[Term], Expr]],
+    lane: Symbol | None,
 ) -> None:
     """Store each value at its indices. Vectors that interleave exactly are stored as one."""
     storage = place.storage
@@ -119,16 +142,24 @@ def store_all(
     for first, members in runs.items():
         if stride > 1 and [start for start, _ in members] == list(range(stride)):
             picks = [member * lanes + each for each in range(lanes) for member in range(stride)]
-            _store_run(builder, place, first, shuffle([v for _, v in members], picks), lanes * stride)
+            _store_run(
+                builder, place, first, shuffle([v for _, v in members], picks), lanes * stride
+            )
             continue
         for start, value in members:
             if stride == 1:
                 _store_run(builder, place, first, value, lanes)
             else:
-                builder.add(tirx.BufferStore(place.buffer, value, _indices(builder, place, first, start, lanes, stride)))
+                builder.add(
+                    tirx.BufferStore(
+                        place.buffer, value, _indices(builder, place, first, start, lanes, stride)
+                    )
+                )
 
 
-def _store_run(builder: Builder, place: Place, first: Sequence[Term], value: Expr, lanes: int) -> None:
+def _store_run(
+    builder: Builder, place: Place, first: Sequence[Term], value: Expr, lanes: int
+) -> None:
     storage = place.storage
     builder.add(tirx.BufferStore(place.buffer, value, _indices(builder, place, first, 0, lanes)))
     if not storage.wraps_vectors or not storage.slack:
@@ -140,7 +171,9 @@ def _store_run(builder: Builder, place: Place, first: Sequence[Term], value: Exp
     def copy(start: Term, count: Term, shift: int) -> None:
         with builder.loop("i", count) as i:
             source = tirx.BufferLoad(place.buffer, [*leading, builder.term(start + i)])
-            builder.add(tirx.BufferStore(place.buffer, source, [*leading, builder.term(start + i + shift)]))
+            builder.add(
+                tirx.BufferStore(place.buffer, source, [*leading, builder.term(start + i + shift)])
+            )
 
     repeated = minimum(number(lanes), number(storage.slack) - slot)
     builder.branch(non_negative(repeated - 1), lambda: copy(slot, repeated, rows))

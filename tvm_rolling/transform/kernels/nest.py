@@ -44,7 +44,13 @@ class NestWriter:
     """Writes `stage` into `target`."""
 
     def __init__(
-        self, builder: Builder, places: Places, stage: Stage, tiling: Tiling, target: Place, parallel: bool = False
+        self,
+        builder: Builder,
+        places: Places,
+        stage: Stage,
+        tiling: Tiling,
+        target: Place,
+        parallel: bool = False,
     ) -> None:
         self._builder, self._places, self.target = builder, places, target
         self.stage, self._tiling, self._parallel = stage, tiling, parallel
@@ -62,9 +68,14 @@ class NestWriter:
             span, name = piece.span, "x" if axis == self._tiling.vector_axis else f"i{axis}"
             parallel = self._parallel and not piece.is_edge
             with self._builder.loop(name, piece.repeats, parallel) as counter:
-                inner = {**given, axis: replace(span, start=span.start + counter * (span.count * span.lanes))}
+                inner = {
+                    **given,
+                    axis: replace(span, start=span.start + counter * (span.count * span.lanes)),
+                }
                 if piece.is_edge and not self._is_heavy:
-                    self._one_by_one(piece.value, inner, [a for a in given if a < axis and given[a].count > 1])
+                    self._one_by_one(
+                        piece.value, inner, [a for a in given if a < axis and given[a].count > 1]
+                    )
                 else:
                     self.write(piece.value, inner)
         return None
@@ -108,13 +119,23 @@ class NestWriter:
         axes, rank = sorted(spans), len(self.stage.indices)
         values, indices = [], []
         for point in product(*(range(spans[axis].count) for axis in axes)):
-            at = [spans[axis].start + i * spans[axis].lanes for axis, i in zip(axes, point, strict=True)]
+            at = [
+                spans[axis].start + i * spans[axis].lanes
+                for axis, i in zip(axes, point, strict=True)
+            ]
             if lane is not None and vector is not None:
                 at[vector] += lane.term
-            values.append(value.substitute({a.symbol: t for a, t in zip(self.stage.axes, at, strict=True)}))
+            values.append(
+                value.substitute({a.symbol: t for a, t in zip(self.stage.axes, at, strict=True)})
+            )
             indices.append(at[:rank])
         writer = TileWriter(self._builder, self._places, lane, self._may_speculate)
-        store_all(self._builder, self.target, list(zip(indices, writer.evaluate(values), strict=True)), lane)
+        store_all(
+            self._builder,
+            self.target,
+            list(zip(indices, writer.evaluate(values), strict=True)),
+            lane,
+        )
 
     @cached_property
     def _may_speculate(self) -> bool:
@@ -122,11 +143,19 @@ class NestWriter:
         stage = self.stage
         own = {axis.symbol: axis for axis in stage.axes}
         for choice in stage.value.nodes("if"):
-            for load in (x for arm in choice.args[1:] if choice.args[0].op != "test" for x in arm.nodes("load")):
+            for load in (
+                x
+                for arm in choice.args[1:]
+                if choice.args[0].op != "test"
+                for x in arm.nodes("load")
+            ):
                 for index, size in zip(load.terms, load.ref.shape, strict=True):
                     rising = all(atom.op == "symbol" and factor > 0 for atom, factor in index.parts)
                     ends = {s: own[s].end - 1 for s in index.symbols if s in own and rising}
-                    if index.low < 0 or max((size - index).low, (size - index.substitute(ends)).low) < 1:
+                    if (
+                        index.low < 0
+                        or max((size - index).low, (size - index.substitute(ends)).low) < 1
+                    ):
                         return False
         return True
 

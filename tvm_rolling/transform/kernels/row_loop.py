@@ -7,7 +7,17 @@ from functools import partial, reduce
 
 from ...analysis.interior import middle, stretch_at
 from ...analysis.stages import Stage
-from ...analysis.terms import TRUE, Condition, Symbol, Term, maximum, minimum, non_negative, number, within
+from ...analysis.terms import (
+    TRUE,
+    Condition,
+    Symbol,
+    Term,
+    maximum,
+    minimum,
+    non_negative,
+    number,
+    within,
+)
 from ...analysis.values import Axis, Tensor
 from ...ir.build import allocate_hidden, buffer_like
 from ...ir.compat import Stmt
@@ -24,13 +34,19 @@ def write_plan(plan: Plan, index_dtype: str) -> Stmt:
     """The statements that carry out `plan`."""
     builder, places = Builder(index_dtype), Places({})
     for part in plan.parts:
-        tilings = {part.stage: part.tiling} if isinstance(part, Solo) else {s.stage: t for s, t in part.tilings.items()}
+        tilings = (
+            {part.stage: part.tiling}
+            if isinstance(part, Solo)
+            else {s.stage: t for s, t in part.tilings.items()}
+        )
         for stage, tiling in tilings.items():
             if stage.tensor in plan.whole and not stage.tensor.fixed:
                 places.add(_allocate(builder, plan.whole[stage.tensor], tiling))
         if isinstance(part, Solo):
             target = places[part.stage.tensor]
-            NestWriter(builder, places, part.stage, part.tiling, target, part.parallel).write(part.stage.value, {})
+            NestWriter(builder, places, part.stage, part.tiling, target, part.parallel).write(
+                part.stage.value, {}
+            )
         else:
             _RowLoopWriter(builder, places, part, plan).write()
     return builder.finish()
@@ -96,7 +112,9 @@ class _RowLoopWriter:
     def _steps_until_done(self, stream: Stream) -> Term:
         assert stream.rows is not None
         last = stream.rows.end - stream.rows.start - 1
-        return (last * self.clock.periods[stream] + self.clock.offsets[stream]) // self.loop.step + 1
+        return (
+            last * self.clock.periods[stream] + self.clock.offsets[stream]
+        ) // self.loop.step + 1
 
     def _steps(self, start: Term, count: Term, strip_time: Term | None) -> None:
         """`count` steps from `start`. A strip stores the rows that are due from `strip_time`."""
@@ -112,7 +130,15 @@ class _RowLoopWriter:
                     simple = replace(tiling, counts={})
                     self._turn(stream, copy, simple, self.stored[stage.tensor], now, strip_time)
 
-    def _turn(self, stream: Stream, stage: Stage, tiling: Tiling, target: Place, now: Term, since: Term | None) -> None:
+    def _turn(
+        self,
+        stream: Stream,
+        stage: Stage,
+        tiling: Tiling,
+        target: Place,
+        now: Term,
+        since: Term | None,
+    ) -> None:
         """Make the rows of `stream` that are due in the step from `now`, and not before `since`."""
         assert stream.axis is not None and stream.rows is not None
         period, step = self.clock.periods[stream], self.loop.step
@@ -143,7 +169,9 @@ class _RowLoopWriter:
             group = partial(self._group, stream, writer, Span(row, together, lanes), start, end)
             self.builder.branch(due, group)
 
-    def _group(self, stream: Stream, writer: NestWriter, span: Span, start: Term, end: Term) -> None:
+    def _group(
+        self, stream: Stream, writer: NestWriter, span: Span, start: Term, end: Term
+    ) -> None:
         """Make those rows of `span` that are in ``[start, end)``."""
         builder, stage, index = self.builder, writer.stage, stream.axis or 0
         axis, size = stage.axes[index], span.count * span.lanes
@@ -163,10 +191,16 @@ class _RowLoopWriter:
                 if size == 1 and stretch.value is stage.value:  # then only the border is left
                     builder.branch(within(row, start, end) & ~is_real, fill)
                 else:
-                    builder.branch(within(row, start, end), lambda: builder.branch(is_real, compute, fill))
+                    builder.branch(
+                        within(row, start, end), lambda: builder.branch(is_real, compute, fill)
+                    )
 
         needs_more = size > 1 or stretch.value is not stage.value or stream.rows != axis
         if stretch.value is stage.value:
             stretch = replace(stretch, start=number(axis.start), end=axis.end)
         whole = partial(writer.write, stretch.value, {**self.outer, index: span})
-        builder.branch(inside(start, end) & inside(stretch.start, stretch.end), whole, single_rows if needs_more else None)
+        builder.branch(
+            inside(start, end) & inside(stretch.start, stretch.end),
+            whole,
+            single_rows if needs_more else None,
+        )

@@ -92,7 +92,10 @@ class Builder(TermWriter):
             return super()._atom(atom)
         # Not above the nearest branch: the slots of a stage then stay beside its loops.
         depth = len(self._scopes) - 1
-        while self._scopes[depth].counter is not None and self._scopes[depth].counter not in atom.symbols:
+        while (
+            self._scopes[depth].counter is not None
+            and self._scopes[depth].counter not in atom.symbols
+        ):
             depth -= 1
         var = tirx.Var("slot", self.dtype)
         self._scopes[depth].stmts.append(tirx.Bind(var, super()._atom(atom)))

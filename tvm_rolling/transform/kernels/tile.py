@@ -31,7 +31,9 @@ class TileWriter:
     `may_speculate` says that both arms of a test on data can be loaded.
     """
 
-    def __init__(self, builder: Builder, places: Places, lane: Symbol | None, may_speculate: bool) -> None:
+    def __init__(
+        self, builder: Builder, places: Places, lane: Symbol | None, may_speculate: bool
+    ) -> None:
         self._may_speculate = may_speculate
         self._builder, self._places, self._lane = builder, places, lane
         self._lanes = 1 if lane is None else int(lane.high) + 1
@@ -52,12 +54,20 @@ class TileWriter:
 
     def _bind_all(self, values: Sequence[Value], known: Known) -> list[Expr]:
         nodes = list(walk(values, lambda node: () if node in known else self._eager(node)))
-        uses = Counter(arg for node in walk(values, lambda n: () if n in known else n.args) for arg in node.args)
+        uses = Counter(
+            arg
+            for node in walk(values, lambda n: () if n in known else n.args)
+            for arg in node.args
+        )
         uses.update([*values, *values])
         for node in nodes:
             if node not in known:
                 expr = self._write(node, known, self._all)
-                known[node] = self._builder.bind(expr, "v") if uses[node] > 1 and node.op not in _LEAVES else expr
+                known[node] = (
+                    self._builder.bind(expr, "v")
+                    if uses[node] > 1 and node.op not in _LEAVES
+                    else expr
+                )
         return [self._widened(value, known[value], self._lanes) for value in values]
 
     def _eager(self, node: Value) -> Iterable[Value]:
@@ -118,15 +128,24 @@ class TileWriter:
             return cast(builder.term(term), node.dtype)
         start = term - lane.term * term.factor(lane)
         if lane in start.symbols:
-            each = [cast(builder.term(term.substitute({lane: number(i)})), node.dtype) for i in self._all]
+            each = [
+                cast(builder.term(term.substitute({lane: number(i)})), node.dtype)
+                for i in self._all
+            ]
             return shuffle(each, self._all)
-        return tirx.Ramp(cast(builder.term(start), node.dtype), cast(term.factor(lane), node.dtype), lanes)
+        return tirx.Ramp(
+            cast(builder.term(start), node.dtype), cast(term.factor(lane), node.dtype), lanes
+        )
 
-    def _choose(self, test: Condition | Expr, node: Value, known: Known, active: Sequence[int]) -> Expr:
+    def _choose(
+        self, test: Condition | Expr, node: Value, known: Known, active: Sequence[int]
+    ) -> Expr:
         lanes = self._lanes if self._is_vector(node) else 1
 
         def arm(which: int, mask: Sequence[int] = active) -> Expr:
-            return self._widened(node.args[which], self._inline(node.args[which], known, mask), lanes)
+            return self._widened(
+                node.args[which], self._inline(node.args[which], known, mask), lanes
+            )
 
         if not isinstance(test, Condition):
             return tirx.if_then_else(test, arm(1), arm(2))
@@ -146,7 +165,9 @@ class TileWriter:
             return arm(1 if holds else 2)
         if any(_divides(part) for part in walk(node.args[1:])):
             raise NotVectorizable
-        return shuffle([arm(1, holds), arm(2, fails)], [i + lanes * (i in fails) for i in self._all])
+        return shuffle(
+            [arm(1, holds), arm(2, fails)], [i + lanes * (i in fails) for i in self._all]
+        )
 
     def _reduce(self, steps: Sequence[Axis], reductions: Sequence[Value], known: Known) -> None:
         """One loop nest that advances all of `reductions`, each in a register."""
@@ -159,7 +180,9 @@ class TileWriter:
             file = register_file(count * lanes, dtype)
             builder.add(tirx.AllocBuffer(file))
             for start in map(builder.term, range(0, count * lanes, lanes)):
-                cells.append((file, [tirx.Ramp(start, builder.term(1), lanes) if lanes > 1 else start]))
+                cells.append(
+                    (file, [tirx.Ramp(start, builder.term(1), lanes) if lanes > 1 else start])
+                )
 
         def assign(values: list[Value], scope: Known) -> None:
             for (file, index), expr in zip(cells, self._bind_all(values, scope), strict=True):
@@ -170,7 +193,10 @@ class TileWriter:
         partials = [pool.make("partial", dtype, ref=r.ref, terms=r.terms) for r in reductions]
         updates = [reduction.args[1] for reduction in reductions]
         if self._needs_unrolling(steps[-1], updates[0]):
-            updates = [_unrolled(partial, u, steps[-1:]) for partial, u in zip(partials, updates, strict=True)]
+            updates = [
+                _unrolled(partial, u, steps[-1:])
+                for partial, u in zip(partials, updates, strict=True)
+            ]
             steps = steps[:-1]
         with ExitStack() as loops:
             at = {s.symbol: loops.enter_context(builder.loop("k", s.end)) for s in steps}
@@ -197,7 +223,9 @@ def _unroll_small(value: Value) -> Value:
 def _unrolled(current: Value, update: Value, steps: Sequence[Axis]) -> Value:
     for point in product(*(range(step.size or 0) for step in steps)):
         step = update.substitute({s.symbol: number(i) for s, i in zip(steps, point, strict=True)})
-        current = step.replace(lambda node, so_far=current: so_far if node.op == "partial" else None)
+        current = step.replace(
+            lambda node, so_far=current: so_far if node.op == "partial" else None
+        )
     return current
 
 

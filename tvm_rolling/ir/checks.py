@@ -1,0 +1,38 @@
+"""Run-time checks on the addresses of a function's arguments."""
+
+from collections.abc import Callable, Sequence
+
+import tvm
+from tvm import tirx
+
+from .build import sequence
+from .compat import Buffer, Expr, Stmt, StringImm, assert_stmt
+
+# Marks statements that take addresses only to compare them, so nothing escapes.
+_CHECK = "tvm_rolling.check"
+_UNION_VALUE = 15  # TVMStructFieldKind::kTVMFFIAnyUnionValue
+
+
+def check_addresses(
+    buffers: Sequence[Buffer], holds: Callable[[list[Expr]], Expr], message: str
+) -> Stmt:
+    """Raise ValueError with `message` unless `holds` of the addresses of `buffers`.
+
+    TVM cannot lower a cast of a pointer, so each goes through a union on the stack.
+    """
+    count, field = tirx.IntImm("int32", len(buffers)), tirx.IntImm("int32", _UNION_VALUE)
+    room = tvm.ir.Call("tirx.tvm_stack_alloca", [StringImm("tvm_ffi_any"), count], ret_ty="handle")
+    cells = tirx.Var("addresses", room.ty)
+    stmts, addresses = [tirx.Bind(cells, room)], []
+    for position, buffer in enumerate(buffers):
+        cell = [cells, tirx.IntImm("int32", position), field]
+        store = tvm.ir.Call("tirx.tvm_struct_set", [*cell, buffer.data], ret_ty="int32")
+        stmts.append(tirx.Evaluate(store))
+        addresses.append(tvm.ir.Call("tirx.tvm_struct_get", cell, ret_ty="int64"))
+    stmts.append(assert_stmt(holds(addresses), "ValueError", message))
+    return tirx.AttrStmt(0, _CHECK, tirx.IntImm("int32", 1), sequence(stmts))
+
+
+def is_check(stmt: Stmt) -> bool:
+    """Whether `stmt` came from `check_addresses`."""
+    return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _CHECK
