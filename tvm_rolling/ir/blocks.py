@@ -42,7 +42,7 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
         # A context of its own keeps these steps from the user's instruments and disabled_pass.
         with tvm.transform.PassContext():
             body = tvm.transform.Sequential(passes)(mod)["main"].body
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise RollingError(f"TVM cannot lower the function's blocks ({cause}).") from error
     return func.with_body(_FromZero().visit_stmt(body))

@@ -25,7 +25,7 @@ def survive_compaction(func: PrimFunc) -> PrimFunc:
     try:
         with tvm.transform.PassContext():
             compacted = s_tir.transform.CompactBufferAllocation()(tvm.IRModule({"main": func}))
-    except (RuntimeError, ValueError):
+    except (RuntimeError, TypeError, ValueError):
         return behind_views(func, before)
     pairs = zip(before, _allocations(compacted["main"]), strict=True)
     reshaped = [

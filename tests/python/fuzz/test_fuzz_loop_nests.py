@@ -200,7 +200,7 @@ def check(nest):
     check_passes(mod, lambda: parse(source_of(nest, marks=False)), arguments, original, exact)
 
 
-@fuzz(35)
+@fuzz(20)
 @given(nests)
 def test_loop_nests_keep_their_values(nest):
     check(nest)

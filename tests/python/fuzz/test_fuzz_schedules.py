@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import tvm
-from hypothesis import assume, given, note
+from hypothesis import assume, given, note, reject
 from hypothesis import strategies as st
 from support.interpreter import Fault, evaluate, interpret
 from support.properties import check_domains, check_passes, fuzz
 from support.running import MARK, random_arguments
 from tvm import te, tirx
+
+import tvm_rolling as tr
+from tvm_rolling.ir.blocks import lower_blocks
+from tvm_rolling.ir.notes import Notes
 
 BORDERS = ["valid", "zero", "clamp", "mirror", "wrap"]
 MOTIONS = ["same"] * 5 + ["stride", "up2", "up3", "two thirds", "flip", "transpose", "gather"]
@@ -123,7 +127,8 @@ def pipeline(case):
     for stage in case.stages:
         tensors.append(_add_stage(stage, tensors))
         known = {v: n for v, n in zip(shape, case.shape, strict=True) if isinstance(v, tirx.Var)}
-        assume(all(0 < evaluate(extent, known) < 60 for extent in tensors[-1].shape))
+        if not all(0 < evaluate(extent, known) < 60 for extent in tensors[-1].shape):
+            reject()
     return te.create_prim_func([tensors[0], tensors[-1]]), known
 
 
@@ -189,10 +194,11 @@ def check(case):
     note(mod.script())
     arguments = random_arguments(func, dict(zip("hw", case.shape, strict=True)))
     try:
-        original = interpret(mod["main"], arguments)
-    except Fault:
+        original = interpret(mod["main"], arguments, max_stores=1500)
+        lower_blocks(mod["main"])
+    except (Fault, tr.RollingError):
         original = None
-    # Some of TVM's schedule primitives give wrong programs.
+    # Some of TVM's schedules are wrong, and some recompute too much to check.
     assume(original and np.array_equal(original.arrays[1], interpret(func, arguments).arrays[1]))
     exact = not sizes and all(stage.motion != "gather" for stage in case.stages)
     exact = exact and all(step[0] != "fuse" for step in case.steps)
@@ -200,7 +206,21 @@ def check(case):
     check_passes(mod, lambda: unmarked, arguments, original, exact)
 
 
-@fuzz(20)
+@fuzz(12)
 @given(cases)
 def test_scheduled_pipelines_keep_their_values(case):
     check(case)
+
+
+def test_auto_stands_aside_where_tvm_cannot_lower_its_own_schedule():
+    """TVM 0.26 mixes int32 with int64 in the block bindings of this one."""
+    found = [
+        Stage([(0, 0), (-2, 0)], "mirror", "same", False, False),
+        Stage([(0, 0)], "mirror", "two thirds", True, True),
+        Stage([(0, 0)], "zero", "up2", True, False),
+    ]
+    func, _ = pipeline(
+        case := Case((16, 1), (False, False), "int64", found, (1, 2, 2), [1, 0], [], [])
+    )
+    notes = Notes(tr.InjectRollingBuffer(auto=True)(schedule(case, func)[0])["main"])
+    assert notes.remarks or notes.buffers

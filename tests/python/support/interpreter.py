@@ -16,7 +16,7 @@ UNDEFINED = math.nan
 
 
 class Fault(AssertionError):
-    """An access out of bounds, or a race."""
+    """An access out of bounds, a race, or more stores than were allowed."""
 
 
 @dataclass
@@ -100,8 +100,8 @@ def _buffer(node):
 class _Compiler:
     """Turns nodes into closures over `self.values` and `self.places`."""
 
-    def __init__(self, check_races=False):
-        self.check_races, self.trace = check_races, Trace()
+    def __init__(self, check_races=False, max_stores=math.inf):
+        self.check_races, self.max_stores, self.trace = check_races, max_stores, Trace()
         self.slots, self.values, self.places, self.owners = {}, {}, {}, {}
         self.loops, self.counters, self.touched = (), [], []
 
@@ -192,6 +192,8 @@ class _Compiler:
             memory, offset = locate(arguments[:-1])
             memory.cells[offset] = _convert(arguments[-1], dtype)
             self.trace.stores[memory.name] += 1
+            if self.trace.stores[memory.name] > self.max_stores:
+                raise Fault(f"too many stores to {memory.name}")
 
         return lambda: _each(store, parts())
 
@@ -302,9 +304,9 @@ class _Compiler:
         return run
 
 
-def interpret(func, arguments, check_races=False):
+def interpret(func, arguments, check_races=False, max_stores=math.inf):
     """Run `func` on copies of `arguments`. The trace's `arrays` are their final values."""
-    compiler, memories = _Compiler(check_races), []
+    compiler, memories = _Compiler(check_races, max_stores), []
     for param, argument in zip(func.params, arguments, strict=True):
         slot = compiler.slot(param)
         if not isinstance(argument, np.ndarray):

@@ -16,8 +16,9 @@ SECOND = "\nfor r in range(3):\n B[t + r] = C[t + r] - C[t + r + 2]" + USE
 
 
 def test_an_outer_loop_that_carries_values_keeps_all_its_rows():
-    body = "for i in range(6):\n if t == 0:\n  B[i] = A[i]\n Out[6 * t + i] = B[i]"
-    assert rolled(nest(body, "range(2)"), n=0).shapes["B"] == (6,)
+    body = "for i in range(6):\n for r in range(2 - 2 * t):\n  B[i + r] = A[i + r]"
+    body += "\n Out[6 * t + i] = B[i] - B[i + 1]"
+    assert rolled(nest(body, "range(2)"), n=0).shapes["B"] == (7,)
 
 
 def test_tiles_slide_though_an_inner_loop_carries_values():
