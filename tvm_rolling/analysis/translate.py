@@ -167,6 +167,7 @@ _ARITHMETIC: dict[Any, Callable[[Term, Term], Term | None]] = {
     tirx.Mod: _by_constant(lambda a, divisor: a - _truncated(a, divisor) * divisor),
     "shift_left": _shift(Term.__mul__),
     "shift_right": _shift(Term.__floordiv__),
+    "bitwise_or": lambda a, b: a if b.value == 0 else None,
     "bitwise_and": lambda a, b: a % (b.const + 1) if b.value in _LOW_BITS else None,
 }
 _LOW_BITS = {2**bits - 1 for bits in range(63)}

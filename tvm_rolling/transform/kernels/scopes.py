@@ -8,7 +8,7 @@ from typing import Any
 from tvm import tirx
 
 from ...analysis.terms import FALSE, TRUE, Atom, Condition, Symbol, Term
-from ...analysis.to_tir import TermWriter
+from ...analysis.to_tir import IndexWriter
 from ...ir.build import loop, sequence
 from ...ir.compat import Expr, Stmt
 
@@ -20,7 +20,7 @@ class _Scope:
     bound: list[Atom] = field(default_factory=list)
 
 
-class Builder(TermWriter):
+class Builder(IndexWriter):
     """Statements are added to the innermost open scope."""
 
     def __init__(self, dtype: str) -> None:
@@ -81,11 +81,15 @@ class Builder(TermWriter):
         if condition in (TRUE, FALSE):
             taken = then if condition == TRUE else otherwise
             return taken() if taken else None
-        test, arms = self.condition(condition), list[Stmt]()
+        # Behind a variable, the condition is hidden from TVM's slow inequality solver.
+        test, arms = self.bind(self.condition(condition), "due"), list[Stmt]()
         for write in filter(None, (then, otherwise)):
             with self.captured(arms):
                 write()
         return self.add(tirx.IfThenElse(test, arms[0], arms[1] if otherwise else None))
+
+    def _is_risky(self, atom: Atom) -> bool:
+        return True  # slots are also multiplied and added to one another
 
     def _atom(self, atom: Atom) -> Expr:
         if atom.op != "mod" or atom in self._bound:
