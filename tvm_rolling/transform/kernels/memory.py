@@ -12,6 +12,8 @@ from ...planning.storage import Storage, as_declared
 from ...planning.tiles import MAX_SPAN
 from .scopes import Builder
 
+_NAMED_LANES = (1, 4, 8, 16, 32, 64)
+
 
 class NotVectorizable(Exception):
     """The tile must be computed one element at a time."""
@@ -48,6 +50,20 @@ def shuffle(vectors: Sequence[Expr], picks: Sequence[int]) -> Expr:
     # TVM wants no fewer lanes going in than coming out.
     copies = -(-len(picks) // sum(vector.ty.dtype.lanes for vector in vectors))
     return tirx.Shuffle(list(vectors) * copies, [tirx.IntImm("int32", pick) for pick in picks])
+
+
+def bind_value(builder: Builder, value: Expr) -> Expr:
+    """Compute `value` once, in a variable whose type TVMScript can name. LLVM drops any padding."""
+    dtype = value.ty.dtype
+    scalar, lanes = str(dtype).partition("x")[0], dtype.lanes
+    if scalar == "bool" and lanes > 1:
+        return value
+    named = next((count for count in _NAMED_LANES if count >= lanes), lanes)
+    if named == lanes:
+        return builder.bind(value, "v")
+    padding = [tirx.Broadcast(tirx.const(0, scalar), lanes)] * ((named - 1) // lanes)
+    wide = builder.bind(shuffle([value, *padding], range(named)), "v")
+    return shuffle([wide], range(lanes))
 
 
 def _indices(

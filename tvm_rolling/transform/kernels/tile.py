@@ -14,7 +14,7 @@ from ...ir.compat import Expr
 from ...ir.nodes import item_bytes
 from ...planning.tiles import is_rolled
 from .arithmetic import Arithmetic, literal, spread
-from .memory import NotVectorizable, Places, load_scalar, load_vector, shuffle
+from .memory import NotVectorizable, Places, bind_value, load_scalar, load_vector, shuffle
 from .scopes import Builder
 
 # TVM allocates anything larger on the heap.
@@ -64,7 +64,7 @@ class TileWriter:
             if node not in known:
                 expr = self._write(node, known, self._all)
                 known[node] = (
-                    self._builder.bind(expr, "v")
+                    bind_value(self._builder, expr)
                     if uses[node] > 1 and node.op not in _LEAVES
                     else expr
                 )
