@@ -158,7 +158,7 @@ class _Shrinker:
             ]
             return hull
         sizes = polyhedra.function_map(extent)
-        ranges = []
+        ranges: list[Range] = []
         while not sizes.is_empty():
             size = polyhedra.largest(sizes.range())
             if size is None or len(ranges) == _MAX_COPIES:

@@ -255,7 +255,7 @@ class Reader:
             a, b = (isl.PwAff.from_aff(affine) for _, affine in pieces)
             for candidate, build in ((a.min(b), terms.minimum), (a.max(b), terms.maximum)):
                 if candidate.ne_set(function).is_empty():
-                    return build(*values)
+                    return build(values[0], values[1])
         tests = []
         for where, _ in pieces[:-1]:
             tests.append(self.condition(where.gist(remaining)))

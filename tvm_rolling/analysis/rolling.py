@@ -118,8 +118,8 @@ class Roller:
             )
         accesses = self.model.accesses(buffer)
         tiles = shared_loops(access.site for access in accesses)
-        for position, loop in enumerate(tiles):
-            if loop.kind == tirx.ForKind.VECTORIZED:
+        for position, tile in enumerate(tiles):
+            if tile.kind == tirx.ForKind.VECTORIZED:
                 # The ring goes outside this loop, so lanes lose the copies that they had.
                 self._check_private(buffer, program.allocations[buffer].loops, position - 1)
                 tiles = tiles[:position]

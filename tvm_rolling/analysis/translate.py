@@ -17,6 +17,7 @@ from .terms import FALSE, TRUE, Condition, Symbol, Term, non_negative, number
 
 MAX_INDEX_DEPTH = 100
 _MAX_TERM_CHARACTERS = 20_000
+_LOW_BITS = {2**bits - 1 for bits in range(63)}
 _INDEX_BITS = {"int32": 32, "int64": 64}
 
 
@@ -170,7 +171,6 @@ _ARITHMETIC: dict[Any, Callable[[Term, Term], Term | None]] = {
     "bitwise_or": lambda a, b: a if b.value == 0 else None,
     "bitwise_and": lambda a, b: a % (b.const + 1) if b.value in _LOW_BITS else None,
 }
-_LOW_BITS = {2**bits - 1 for bits in range(63)}
 
 _to_term = IRFunctor("the translation to isl")
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
+from ..ir.compat import Buffer
 from . import polyhedra
 from .model import Use, footprint
 from .polyhedra import IN, OUT, Map, Set
@@ -76,7 +77,8 @@ def _chain(roller: Roller, rings: Sequence[Ring]) -> list[tuple[Ring, int]]:
             model.accesses_at(site) or site in model.program.effectful
         ):
             return []
-    chain, members, linked = [], set(), False
+    members: set[Buffer] = set()
+    chain, linked = [], False
     for ring in rings:
         axis, accesses = ring.moving_axis, model.accesses(ring.buffer)
         inputs = roller.recomputation(ring.loop).changing_inputs(ring.buffer)

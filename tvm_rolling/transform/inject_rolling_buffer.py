@@ -109,7 +109,8 @@ def _warmed(roller: Roller, rings: list[Ring]) -> tuple[list[Ring], list[WarmUp]
     for ring in rings:
         if ring.slides:
             groups[ring.tiles, ring.depth].append(ring)
-    by_buffer, warm_ups = {ring.buffer: ring for ring in rings}, []
+    by_buffer = {ring.buffer: ring for ring in rings}
+    warm_ups: list[WarmUp] = []
     for (tiles, _), group in groups.items():
         if any(warm.loop.site.loops[:1] == tiles[:1] or warm.loop in tiles for warm in warm_ups):
             continue  # one nest is retimed once
