@@ -149,7 +149,13 @@ class _NestReader:
                 raise NotAStage(f"'{buffer.name}' has a type or a shape that is not modelled")
             dtype = str(buffer.dtype)
             self._tensors[buffer] = Tensor(
-                buffer, buffer.name, dtype, item_bytes(dtype), shape, True
+                buffer,
+                buffer.name,
+                dtype,
+                item_bytes(dtype),
+                shape,
+                True,
+                buffer not in program.allocations,
             )
         return self._tensors[buffer]
 

@@ -22,6 +22,7 @@ class Tensor:
     itemsize: int
     shape: tuple[Term, ...]
     fixed: bool
+    is_argument: bool = False
 
 
 @dataclass(frozen=True)

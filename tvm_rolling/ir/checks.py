@@ -1,4 +1,4 @@
-"""Run-time checks on the addresses of a function's arguments."""
+"""Statements that use the addresses of arguments, yet neither read nor write them."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,8 +8,8 @@ from tvm import tirx
 from .build import sequence
 from .compat import Buffer, Expr, Stmt, StringImm, assert_stmt
 
-# Marks statements that take addresses only to compare them, so nothing escapes.
-_CHECK = "tvm_rolling.check"
+# Marks statements that only look at addresses, so nothing escapes.
+_CHECK = "tvm_rolling.address_only"
 _UNION_VALUE = 15  # TVMStructFieldKind::kTVMFFIAnyUnionValue
 
 
@@ -33,6 +33,14 @@ def check_addresses(
     return tirx.AttrStmt(0, _CHECK, tirx.IntImm("int32", 1), sequence(stmts))
 
 
+def prefetch(buffer: Buffer, indices: Sequence[Expr]) -> Stmt:
+    """A hint to bring an element into the second-level cache."""
+    for_reading, locality, as_data = (tirx.IntImm("int32", flag) for flag in (0, 2, 1))
+    address = tirx.address_of(tirx.BufferLoad(buffer, list(indices)))
+    hint = tvm.ir.Call("tirx.prefetch", [address, for_reading, locality, as_data], ret_ty="void")
+    return tirx.AttrStmt(0, _CHECK, tirx.IntImm("int32", 1), tirx.Evaluate(hint))
+
+
 def is_check(stmt: Stmt) -> bool:
-    """Whether `stmt` came from `check_addresses`."""
+    """Whether `stmt` came from this module."""
     return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _CHECK

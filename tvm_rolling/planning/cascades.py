@@ -10,6 +10,7 @@ from ..ir.target import Machine
 from . import costs
 from .cuts import Edge, Weight, edges, fastest_path, least_peak
 from .inlining import Inliner
+from .prefetch import Prefetch, plan_prefetches
 from .rows import choose_rows
 from .storage import Border, Storage, absorb_padding, as_declared
 from .streams import Clock, Stream, link_stages, ring_rows, set_clock
@@ -53,6 +54,7 @@ class RowLoop:
     outer: int
     strips: int
     rings: Mapping[Tensor, Storage]
+    prefetches: Mapping[Stream, Sequence[Prefetch]]
 
 
 @dataclass
@@ -169,7 +171,8 @@ class Planner:
             streams = self._streams[edge.first : edge.end]
             stored = [s for s in streams if s.stage.tensor.fixed or not _is_internal(s, streams)]
             strips = edge.strips if self._deserves_threads(streams) else 1
-            row_loop = self._row_loop(streams, stored, strips) if len(streams) > 1 else None
+            streams_rows = len(streams) > 1 or self._gains_from_rows(streams[0])
+            row_loop = self._row_loop(streams, stored, strips) if streams_rows else None
             if row_loop is None:
                 stored = streams
                 plan.parts += [self._solo(stream, strips > 1) for stream in streams]
@@ -179,6 +182,14 @@ class Planner:
                 plan.whole[stream.stage.tensor] = self._layouts[stream.stage.tensor]
                 plan.reasons[stream.stage.tensor] = _why_stored(stream)
         return plan
+
+    def _gains_from_rows(self, stream: Stream) -> bool:
+        """A stage that is alone still prefetches, if it is an image filter in a row loop."""
+        tiling, stage = self._tilings[stream], stream.stage
+        if stream.axis is None or stream.accumulates or any(map(is_rolled, stage.reductions)):
+            return False
+        is_large = stage.tensor.is_argument and costs.tensor_bytes(stage.tensor) > costs.CACHE_BYTES
+        return is_large and tiling.vector_axis not in (None, stream.axis)
 
     def _deserves_threads(self, streams: Sequence[Stream]) -> bool:
         return sum(self._tilings[s].cycles for s in streams) >= self.style.least_parallel_cycles
@@ -208,7 +219,8 @@ class Planner:
                 ring = _as_ring(self._layouts[stream.stage.tensor], stream.axis, rows, outer)
                 rings[stream.stage.tensor] = self._padded(ring, stream)
         tilings = {stream: self._tilings[stream] for stream in streams}
-        return RowLoop(streams, tilings, clock, step, outer, strips, rings)
+        prefetches = plan_prefetches(streams, tilings, clock, step, outer)
+        return RowLoop(streams, tilings, clock, step, outer, strips, rings, prefetches)
 
     def _step(self, streams: Sequence[Stream], clock: Clock) -> int:
         tilings = {stream: self._tilings[stream] for stream in streams}

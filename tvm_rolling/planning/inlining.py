@@ -47,6 +47,7 @@ class Inliner:
             (self._is_unused, True),
             (self._is_plain_copy, False),
             (self._is_only_continued, True),
+            (self._is_cheap_and_pointwise, True),
             (self._is_cheap, False),
             (self._is_only_continued, True),
         ):
@@ -140,6 +141,10 @@ class Inliner:
             and all(load.terms == reader.indices and guard == TRUE for load, guard in loads)
             and not any(in_update)
         )
+
+    def _is_cheap_and_pointwise(self, producer: Stage, readers: Sequence[Stage]) -> bool:
+        """These go before stencils, which would otherwise be copied into each of them."""
+        return len(producer.loads) <= len(producer.inputs) and self._is_cheap(producer, readers)
 
     def _is_cheap(self, producer: Stage, readers: Sequence[Stage]) -> bool:
         """Whether computing it for each use costs less than storing it and loading it back."""

@@ -1,6 +1,6 @@
 """Writes the loops of one stage, split so that no loop has a test on its own counter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -19,6 +19,9 @@ from .tile import TileWriter
 _MAX_PIECES = 12
 _LARGE_VALUE = 1500
 _SHORT_STRETCH = 4
+
+# Takes a loop's counter and extent.
+Extra = Callable[[Term, Term], None]
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ class NestWriter:
         self._is_heavy = any(map(is_rolled, stage.reductions))
         self._pieces: dict[tuple[Value, int], list[_Piece]] = {}
 
-    def write(self, value: Value, given: Mapping[int, Span]) -> None:
-        """Loop over the axes that are not `given`."""
+    def write(self, value: Value, given: Mapping[int, Span], extra: Extra | None = None) -> None:
+        """Loop over the axes that are not `given`. `extra` adds to the main loop over vectors."""
         axis = next((axis for axis in self._tiling.order if axis not in given), None)
         if axis is None:
             return self._tile(value, given)
@@ -72,12 +75,15 @@ class NestWriter:
                     **given,
                     axis: replace(span, start=span.start + counter * (span.count * span.lanes)),
                 }
+                is_vectors = axis == self._tiling.vector_axis
+                if extra and is_vectors and not piece.is_edge:
+                    extra(counter, piece.repeats)
                 if piece.is_edge and not self._is_heavy:
                     self._one_by_one(
                         piece.value, inner, [a for a in given if a < axis and given[a].count > 1]
                     )
                 else:
-                    self.write(piece.value, inner)
+                    self.write(piece.value, inner, None if is_vectors else extra)
         return None
 
     def _one_by_one(self, value: Value, given: Mapping[int, Span], axes: Sequence[int]) -> None:

@@ -26,7 +26,8 @@ from ...planning.storage import Storage
 from ...planning.streams import Stream
 from ...planning.tiles import Tiling
 from .memory import Place, Places
-from .nest import NestWriter, Span
+from .nest import Extra, NestWriter, Span
+from .prefetch import write_prefetches
 from .scopes import Builder
 
 
@@ -142,10 +143,7 @@ class _RowLoopWriter:
         """Make the rows of `stream` that are due in the step from `now`, and not before `since`."""
         assert stream.axis is not None and stream.rows is not None
         period, step = self.clock.periods[stream], self.loop.step
-
-        def rows_before(time: Term) -> Term:
-            return (time - self.clock.offsets[stream] + period - 1) // period
-
+        rows_before = partial(self._rows_before, stream)
         first, count = rows_before(now), rows_before(now + step) - rows_before(now)
         lanes = tiling.lanes if tiling.vector_axis == stream.axis else 1
         together = tiling.counts.get(stream.axis, 1)
@@ -155,22 +153,50 @@ class _RowLoopWriter:
         size = together * lanes
         writer = NestWriter(self.builder, self.places, stage, tiling, target)
         with ExitStack() as loops:
+            group = number(0)
             if step < period:
                 due = non_negative(count - 1)
             else:
                 due = TRUE
-                first += loops.enter_context(self.builder.loop("group", count // size)) * size
+                group = loops.enter_context(self.builder.loop("group", count // size))
+                first += group * size
             start, end = number(stream.rows.start), stream.rows.end
             row = end - first - size if stream.reverse else start + first
             if since is not None and stream.reverse:
                 end = minimum(end, end - rows_before(since))
             elif since is not None:
                 start = maximum(start, start + rows_before(since))
-            group = partial(self._group, stream, writer, Span(row, together, lanes), start, end)
-            self.builder.branch(due, group)
+            extra = None
+            if stage is stream.stage and (rows := self._rows_to_fetch(stream, now)):
+                extra = partial(write_prefetches, self.builder, rows, group, count.const // size)
+            span = Span(row, together, lanes)
+            self.builder.branch(due, partial(self._group, stream, writer, span, start, end, extra))
+
+    def _rows_to_fetch(self, stream: Stream, now: Term) -> list[tuple[Tensor, list[Term]]]:
+        rows = []
+        for fetch in self.loop.prefetches.get(stream, ()):
+            user, axes = fetch.user, fetch.user.stage.axes
+            assert user.axis is not None and user.rows is not None
+            last = self._rows_before(user, now + 2 * self.loop.step) - 1
+            at = {axes[i].symbol: span.start for i, span in self.outer.items()}
+            at[axes[user.axis].symbol] = (
+                user.rows.end - 1 - last if user.reverse else last + user.rows.start
+            )
+            rows.append((fetch.tensor, [index.substitute(at) for index in fetch.indices]))
+        return rows
+
+    def _rows_before(self, stream: Stream, time: Term) -> Term:
+        period = self.clock.periods[stream]
+        return (time - self.clock.offsets[stream] + period - 1) // period
 
     def _group(
-        self, stream: Stream, writer: NestWriter, span: Span, start: Term, end: Term
+        self,
+        stream: Stream,
+        writer: NestWriter,
+        span: Span,
+        start: Term,
+        end: Term,
+        extra: Extra | None,
     ) -> None:
         """Make those rows of `span` that are in ``[start, end)``."""
         builder, stage, index = self.builder, writer.stage, stream.axis or 0
@@ -198,7 +224,7 @@ class _RowLoopWriter:
         needs_more = size > 1 or stretch.value is not stage.value or stream.rows != axis
         if stretch.value is stage.value:
             stretch = replace(stretch, start=number(axis.start), end=axis.end)
-        whole = partial(writer.write, stretch.value, {**self.outer, index: span})
+        whole = partial(writer.write, stretch.value, {**self.outer, index: span}, extra)
         builder.branch(
             inside(start, end) & inside(stretch.start, stretch.end),
             whole,
