@@ -75,6 +75,8 @@ _FUNCTIONS = {
     "And": operator.and_,
     "Or": operator.or_,
     "Not": operator.not_,
+    **dict.fromkeys(("BitwiseAnd", "bitwise_and"), operator.and_),
+    **dict.fromkeys(("BitwiseOr", "bitwise_or"), operator.or_),
     "Select": lambda test, a, b: a if test else b,
     "likely": lambda value: value,
     "floor": math.floor,
