@@ -15,6 +15,7 @@ from ...ir.nodes import item_bytes
 from .memory import NotVectorizable
 
 _WRAPPING = (tirx.Add, tirx.Sub, tirx.Mul)
+_COMPARING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
 _DIVIDING = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 Interval = tuple[int, int]
@@ -34,12 +35,22 @@ def literal(node: Value) -> Expr:
     return tirx.const(int(node.ref), node.dtype)
 
 
-def _opaque_zero(dtype: str, lanes: int) -> Expr:
-    """A zero that the simplifier cannot multiply out, or refuse to divide by."""
+def _reinterpret(dtype: str, value: Expr, lanes: int) -> Expr:
+    return tvm.ir.Call("tirx.reinterpret", [value], ret_ty=vector_type(dtype, lanes))
+
+
+def _other_sign(dtype: str) -> str:
+    return dtype[1:] if dtype.startswith("u") else f"u{dtype}"
+
+
+def _hidden(value: Expr, dtype: str, lanes: int) -> Expr:
+    """`value`, such that TVM knows nothing of it. LLVM removes the disguise."""
     if dtype.startswith("float"):
-        return spread(tvm.ir.Call("tirx.fabs", [tirx.FloatImm(dtype, 0)], ret_ty=dtype), lanes)
-    bits = f"{'int' if dtype.startswith('uint') else 'uint'}{8 * item_bytes(dtype)}"
-    return spread(tvm.ir.Call("tirx.reinterpret", [tirx.IntImm(bits, 0)], ret_ty=dtype), lanes)
+        bits = dtype.replace("float", "int")
+        return _reinterpret(dtype, _reinterpret(bits, value, lanes), lanes)
+    # An integer that folds to zero cannot be reinterpreted: TVM takes it for a null pointer.
+    one = _reinterpret(dtype, tirx.IntImm(_other_sign(dtype), 1), 1)
+    return tirx.bitwise_xor(value, spread(tirx.Sub(one, tirx.IntImm(dtype, 1)), lanes))
 
 
 def _is_zero(node: Value) -> bool:
@@ -62,13 +73,19 @@ class Arithmetic:
         is_float = node.dtype.startswith("float")
         if op in _DIVIDING or (op is tirx.Mul and is_float):
             args = [
-                _opaque_zero(node.dtype, lanes) if _is_zero(v) else a
+                _hidden(a, node.dtype, lanes) if _is_zero(v) else a
                 for v, a in zip(node.args, args, strict=True)
             ]
         if op == "call":
             if lanes > 1 and not tvm.ir.Op.get(node.ref).get_attr("TVectorizable"):
                 raise NotVectorizable
             return tvm.ir.Call(node.ref, args, ret_ty=dtype)
+        if op in _COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
+            # TVM solves tests as if numbers were exact, and refuses a literal that a cast changes.
+            args = [
+                a if v.dtype == "bool" else _hidden(a, v.dtype, lanes)
+                for v, a in zip(node.args, args, strict=True)
+            ]
         if op is tirx.Cast:
             return tirx.Cast(dtype, args[0])
         if op is tirx.Sub and is_float and _may_cancel(*node.args):
@@ -80,17 +97,35 @@ class Arithmetic:
             return self._wrapping(node, args, lanes)
         return op(*args)
 
-    @staticmethod
-    def _wrapping(node: Value, args: Sequence[Expr], lanes: int) -> Expr:
-        """The operation on unsigned bits, behind a reinterpretation that hides its range."""
-        signed, unsigned = (vector_type(sign + node.dtype.lstrip("u"), lanes) for sign in ("", "u"))
+    def _wrapping(self, node: Value, args: Sequence[Expr], lanes: int) -> Expr:
+        """The operation on unsigned bits, behind a disguise that hides its range."""
+        dtype, other = node.dtype, _other_sign(node.dtype)
+        if dtype.startswith("u"):
+            first = _hidden(args[0], dtype, lanes) if node.op is tirx.Sub else args[0]
+            return _hidden(node.op(first, args[1]), dtype, lanes)
+        bits = [
+            _reinterpret(other, _hidden(a, dtype, lanes) if self._may_fold(v, lanes) else a, lanes)
+            for v, a in zip(node.args, args, strict=True)
+        ]
+        result = node.op(*bits)
+        cancels = node.op is tirx.Sub and lanes == 1
+        return _reinterpret(dtype, _hidden(result, other, lanes) if cancels else result, lanes)
 
-        def as_type(dtype: str, value: Expr) -> Expr:
-            return tvm.ir.Call("tirx.reinterpret", [value], ret_ty=dtype)
+    def _may_fold(self, node: Value, lanes: int) -> bool:
+        """Whether TVM may find that `node` is the scalar zero."""
+        if lanes > 1 or node.op in ("load", "partial", "reduce"):
+            return False
+        if node.op == "const":
+            return _is_zero(node)
+        return node.op not in _WRAPPING or self._fits(node)
 
-        if node.dtype.startswith("u"):
-            return as_type(unsigned, as_type(signed, node.op(*args)))
-        return as_type(signed, node.op(*(as_type(unsigned, arg) for arg in args)))
+    def _fits_cast(self, node: Value) -> bool:
+        source = node.args[0]
+        if source.op == "load" or node.dtype in ("bool", "float64"):
+            return True
+        if node.dtype.startswith("float"):
+            return node.dtype == "float32" and source.dtype != "float64"
+        return not source.dtype.startswith("float") and self._fits(node)
 
     def _fits(self, node: Value) -> bool:
         low, high = self._unwrapped(node)

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from ...analysis.terms import Symbol, Term, minimum, non_negative, number
 from ...analysis.values import Tensor
-from ...ir.compat import Buffer, Expr
+from ...ir.compat import Buffer, Expr, Load
 from ...planning.storage import Storage, as_declared
 from ...planning.tiles import MAX_SPAN
 from .scopes import Builder
@@ -60,7 +60,9 @@ def bind_value(builder: Builder, value: Expr) -> Expr:
         return value
     named = next((count for count in _NAMED_LANES if count >= lanes), lanes)
     if named == lanes:
-        return builder.bind(value, "v")
+        # TVM 0.26 prints a bare vector load as a slice, which it cannot bind when it parses.
+        is_slice = lanes > 1 and isinstance(value, Load)
+        return builder.bind(shuffle([value], range(lanes)) if is_slice else value, "v")
     padding = [tirx.Broadcast(tirx.const(0, scalar), lanes)] * ((named - 1) // lanes)
     wide = builder.bind(shuffle([value, *padding], range(named)), "v")
     return shuffle([wide], range(lanes))

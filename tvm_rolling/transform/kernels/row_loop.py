@@ -18,6 +18,7 @@ from ...analysis.terms import (
     number,
     within,
 )
+from ...analysis.to_tir import TermWriter
 from ...analysis.values import Axis, Tensor
 from ...ir.build import allocate_hidden, buffer_like
 from ...ir.compat import Stmt
@@ -54,7 +55,9 @@ def write_plan(plan: Plan, index_dtype: str) -> Stmt:
 
 
 def _allocate(builder: Builder, storage: Storage, tiling: Tiling) -> Place:
-    buffer = buffer_like(storage.tensor.buffer, [builder.term(extent) for extent in storage.shape])
+    # TVM must be able to bound an extent, so it is written without the builder's disguises.
+    shape = list(map(TermWriter(builder.dtype).term, storage.shape))
+    buffer = buffer_like(storage.tensor.buffer, shape)
     view, declarations = allocate_hidden(buffer)
     builder.add(*declarations)
     place = Place(storage, view)
