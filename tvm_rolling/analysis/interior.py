@@ -91,6 +91,8 @@ class Probe:
 
 def slope_of(term: Term, axis: Axis) -> Fraction:
     """How fast `term` grows along `axis`, away from the edges."""
+    if all(atom.op == "symbol" for atom, _ in term.parts):
+        return Fraction(term.factor(axis.symbol))
     return _slope(term.substitute({}, Probe(axis, middle(axis))), axis.symbol)
 
 

@@ -13,7 +13,7 @@ from tvm import tirx
 from ..ir.build import is_register, pinned_by
 from ..ir.checks import is_check
 from ..ir.compat import Buffer, Expr, Load, PrimFunc, Stmt, buffer_of, op_name
-from ..ir.nodes import bodies, find_all, is_pure_call, operands
+from ..ir.nodes import bodies, constant, find_all, is_pure_call, operands
 from .effects import call_effects
 from .terms import INF, TRUE, Condition, Symbol, Term, non_negative
 from .translate import Translator
@@ -194,7 +194,9 @@ class Program:
         elif isinstance(stmt, tirx.Bind):
             self.translator.bind(stmt.var, stmt.value)
         touched = dict.fromkeys([stmt.buffer] if isinstance(stmt, tirx.BufferStore) else [])
-        for expr in operands(stmt):
+        # One walk for a whole store or binding: starting a walk costs more than making it.
+        is_leaf = isinstance(stmt, tirx.BufferStore | tirx.Bind)
+        for expr in [stmt] if is_leaf else (e for e in operands(stmt) if constant(e) is None):
             for node in find_all(expr, (Load, tvm.ir.Call, tirx.Let)):
                 touched.update(dict.fromkeys(self._touched_by(node, site)))
         for buffer in dict.fromkeys(map(self.root_of, touched)):

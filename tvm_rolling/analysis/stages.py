@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 from tvm import tirx
 
@@ -63,7 +64,8 @@ class Run:
 
 def read_stages(program: Program) -> tuple[list[Run], dict[Buffer, str]]:
     """The runs of stages in `program`, and why each other buffer is not a stage's."""
-    reader, nests, reasons = _NestReader(program), [], {}
+    reader, reasons = _NestReader(program), {}
+    nests: list[tuple[list[Site], Stage | None]] = []
     for sites in _nests(program):
         try:
             nests.append((sites, reader.read(sites)))
@@ -169,7 +171,8 @@ class _NestReader:
         stored = _stored(self.program, sites)
         if len(stored) != 1:
             raise NotAStage("its loops are scheduled already, or compute several buffers")
-        self.target, self.axes = self.tensor(stored[0]), None
+        self.target = self.tensor(stored[0])
+        self.axes: tuple[Axis, ...] | None = None
         self.renamed: dict[Symbol, Term] = {}
         self.steps: dict[Loop, Axis] = {}
         for site in inside:
@@ -287,7 +290,7 @@ class _NestReader:
                 current, body = start and start.substitute(zeros), body[1:]
         if current is None:
             raise NotAStage("it reads the buffer that it writes, or writes an element many times")
-        key = {"ref": tuple(steps), "terms": self._indices()}
+        key: dict[str, Any] = {"ref": tuple(steps), "terms": self._indices()}
         update: Value | None = self.pool.make("partial", current.dtype, **key)
         for part in body:
             update = self._run(part, update)

@@ -142,6 +142,10 @@ class Term(_Keyed):
         """The term with `values` for its symbols, and with what `oracle` decides resolved."""
         if oracle is None and self.symbols.isdisjoint(values):
             return self
+        if len(self.parts) == 1:  # the commonest case, and it needs no sorting
+            atom, factor = self.parts[0]
+            term = _substitute_atom(atom, values, oracle)
+            return (term if factor == 1 else term * factor) + self.const
         parts: list[tuple[Atom, int]] = []
         const = self.const
         for atom, factor in self.parts:

@@ -107,14 +107,15 @@ def least_peak(all_edges: Sequence[Edge], count: int) -> int:
 
 def fastest_path(all_edges: Sequence[Edge], count: int, limit: float) -> list[Edge] | None:
     """The fastest cover by cascades of at most `limit` bytes, if there is one."""
-    best: list[tuple[float, Edge | None]] = [(0.0, None)] + [(math.inf, None)] * count
+    best: list[tuple[float, Edge | None]] = [(0.0, None)]
+    best += [(math.inf, None)] * count
     for edge in all_edges:
         if edge.nbytes <= limit and best[edge.first][0] + edge.cycles < best[edge.end][0]:
             best[edge.end] = (best[edge.first][0] + edge.cycles, edge)
     path, end = [], count
     while end:
-        if (edge := best[end][1]) is None:
+        if (last := best[end][1]) is None:
             return None
-        path.append(edge)
-        end = edge.first
+        path.append(last)
+        end = last.first
     return path[::-1]

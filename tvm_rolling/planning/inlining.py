@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from ..analysis.interior import slope_of
+from ..analysis.interior import middle, slope_of
 from ..analysis.stages import Stage
-from ..analysis.terms import TRUE, Term
+from ..analysis.terms import TRUE, Term, Values, number
 from ..analysis.values import Tensor, Value
 from . import costs
 from .rows import is_transposed
@@ -163,6 +163,11 @@ class Inliner:
                 _mixes_channels(reader) and producer.value.nesting
             ):
                 return False
+            evaluations = costs.count(reader.axes)
+            evaluations *= max(1, self._steps_using(reader, producer.tensor))
+            instances = self._loads(reader, uses)
+            if evaluations * instances * (work - costs.LOAD) > stored:
+                return False  # even if it needed no loads of its own
             reached = [
                 (tensor, tuple(term.substitute(_placed(producer, use)) for term in terms))
                 for _, use in uses
@@ -173,12 +178,7 @@ class Inliner:
             after = self._loads(
                 reader, [e for e in others if e[0] is not producer.tensor] + reached
             )
-            evaluations = costs.count(reader.axes) * max(
-                1, self._steps_using(reader, producer.tensor)
-            )
-            inlined += evaluations * (
-                self._loads(reader, uses) * work + (after - before) * costs.LOAD
-            )
+            inlined += evaluations * (instances * work + (after - before) * costs.LOAD)
             extra_rows = max(extra_rows, self._height(reader, uses) - 1)
         if self._frugal:
             ringed = [tensor for tensor in producer.inputs if not tensor.fixed]
@@ -208,7 +208,7 @@ class Inliner:
                 continue
             slope = slope_of(moving, axis)
             others = tuple(term for term in terms if term is not moving)
-            first = moving.substitute({axis.symbol: axis.symbol.term * 0 + 64}).const
+            first = moving.substitute({axis.symbol: number(middle(axis))}).const
             distinct.update((tensor, others, first + int(slope * k)) for k in range(self._together))
         return len(distinct) / self._together
 
@@ -227,7 +227,7 @@ class Inliner:
         return costs.elements(e for i, e in enumerate(tensor.shape) if i != row) * tensor.itemsize
 
 
-def _placed(stage: Stage, indices: Sequence[Term]) -> dict:
+def _placed(stage: Stage, indices: Sequence[Term]) -> Values:
     return {axis.symbol: index for axis, index in zip(stage.axes, indices, strict=True)}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..analysis.stages import Stage
 from ..analysis.terms import Symbol, Term, all_of, conjuncts, number, within
@@ -63,7 +63,8 @@ class Storage:
         """Where the element at `unfolded` is stored."""
         pairs = zip(self.order, unfolded, strict=True)
         return [
-            index % self.ring_rows if axis == self.ring_axis else index for axis, index in pairs
+            _slot(index, self.ring_rows) if axis == self.ring_axis else index
+            for axis, index in pairs
         ]
 
     def lanes(
@@ -88,6 +89,12 @@ class Storage:
                 ]
             stride *= extent.value or 0
         return first[::-1], offsets
+
+
+@lru_cache(maxsize=256)
+def _slot(row: Term, rows: int) -> Term:
+    """Remembered, since a tile asks for each of its few rows many times."""
+    return row % rows
 
 
 def _moves(term: Term, start: Term, lane: Symbol, active: Sequence[int]) -> list[int] | None:

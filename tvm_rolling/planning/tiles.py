@@ -203,7 +203,8 @@ class _Chooser:
         free = [i for i, size in enumerate(units) if size > 1 and (i != self.row or i == vector)]
         first = vector if vector is not None else (free[-1] if free else None)
         options: list[tuple[float, dict[int, int]]] = []
-        for second in [i for i in reversed(free) if i != first] or [None]:
+        seconds: list[int | None] = [i for i in reversed(free) if i != first]
+        for second in seconds or [None]:
             uses = [
                 [i is not None and self.stage.axes[i].symbol in x.symbols for i in (first, second)]
                 for x in loads

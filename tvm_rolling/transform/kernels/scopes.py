@@ -1,6 +1,6 @@
 """Builds nested statements in order, and binds each ring slot in the loop that fixes it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +28,12 @@ class Builder(IndexWriter):
         super().__init__(dtype, self._bound)
         self._scopes = [_Scope(None)]
         self._parallel = False
+        self._written: dict[Term | int, Expr] = {}
+
+    def term(self, term: Term | int) -> Expr:
+        if term not in self._written:
+            self._written[term] = super().term(term)
+        return self._written[term]
 
     def add(self, *stmts: Stmt) -> None:
         self._scopes[-1].stmts += stmts
@@ -54,6 +60,7 @@ class Builder(IndexWriter):
             yield
         finally:
             scope = self._scopes.pop()
+            self._written = {} if scope.bound else self._written
             for atom in scope.bound:
                 del self._bound[atom]
         into.append(sequence(scope.stmts))
@@ -76,17 +83,24 @@ class Builder(IndexWriter):
         kind: Any = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
         self.add(loop(counter.expr, 0, size, body[0], kind))
 
-    def branch(self, condition: Condition, then: Any, otherwise: Any = None) -> None:
+    def branch(
+        self,
+        condition: Condition,
+        then: Callable[[], None],
+        otherwise: Callable[[], None] | None = None,
+    ) -> None:
         """Add what the function `then` adds where `condition` holds, else what `otherwise` adds."""
         if condition in (TRUE, FALSE):
             taken = then if condition == TRUE else otherwise
-            return taken() if taken else None
+            if taken:
+                taken()
+            return
         # Behind a variable, the condition is hidden from TVM's slow inequality solver.
         test, arms = self.bind(self.condition(condition), "due"), list[Stmt]()
         for write in filter(None, (then, otherwise)):
             with self.captured(arms):
                 write()
-        return self.add(tirx.IfThenElse(test, arms[0], arms[1] if otherwise else None))
+        self.add(tirx.IfThenElse(test, arms[0], arms[1] if otherwise else None))
 
     def _is_risky(self, atom: Atom) -> bool:
         return True  # slots are also multiplied and added to one another

@@ -50,16 +50,17 @@ class TileWriter:
                 groups.setdefault(node.ref, []).append(node)
         for steps, reductions in groups.items():
             self._reduce(steps, reductions, known)
-        return self._bind_all(values, known)
+        return self._write_all(values, known, bind=True)
 
-    def _bind_all(self, values: Sequence[Value], known: Known) -> list[Expr]:
+    def _write_all(self, values: Sequence[Value], known: Known, bind: bool) -> list[Expr]:
+        """Bind the nodes that are used more than once and, if `bind`, the values themselves."""
         nodes = list(walk(values, lambda node: () if node in known else self._eager(node)))
         uses = Counter(
             arg
             for node in walk(values, lambda n: () if n in known else n.args)
             for arg in node.args
         )
-        uses.update([*values, *values])
+        uses.update(list(values) * (2 if bind else 1))
         for node in nodes:
             if node not in known:
                 expr = self._write(node, known, self._all)
@@ -185,7 +186,9 @@ class TileWriter:
                 )
 
         def assign(values: list[Value], scope: Known) -> None:
-            for (file, index), expr in zip(cells, self._bind_all(values, scope), strict=True):
+            # An accumulator depends on no other, so each can be stored as it is computed.
+            exprs = self._write_all(values, scope, bind=False)
+            for (file, index), expr in zip(cells, exprs, strict=True):
                 builder.add(tirx.BufferStore(file, expr, index))
 
         assign([reduction.args[0] for reduction in reductions], known)
@@ -223,9 +226,7 @@ def _unroll_small(value: Value) -> Value:
 def _unrolled(current: Value, update: Value, steps: Sequence[Axis]) -> Value:
     for point in product(*(range(step.size or 0) for step in steps)):
         step = update.substitute({s.symbol: number(i) for s, i in zip(steps, point, strict=True)})
-        current = step.replace(
-            lambda node, so_far=current: so_far if node.op == "partial" else None
-        )
+        current = step.replace(dict.fromkeys(step.nodes("partial"), current).get)
     return current
 
 
