@@ -1,4 +1,4 @@
-"""Over which statements a buffer's contents matter."""
+"""Over which statements a buffer's contents matter, and whether it can live elsewhere."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,13 @@ import tvm
 from tvm import tirx
 
 from ..ir.compat import Buffer
-from ..ir.nodes import find_all, operands
+from ..ir.nodes import find_all, is_dense, operands
 from .effects import pointer_of
 from .model import Model
 from .polyhedra import TooComplex, bounded_effort
-from .program import Site, shared_loops
+from .program import Program, Site, shared_loops
+
+_VOLATILE = "tirx.volatile"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,36 @@ def enclosing(site: Site, depth: int) -> tuple[int, int]:
     if len(site.loops) > depth:
         site = site.loops[depth].site
     return site.index, site.end if site.loop else site.index + 1
+
+
+def top_statement(site: Site, allocation: Site) -> Site:
+    """The statement beside `allocation` that holds `site`."""
+    while site.parent is not None and not _is_beside(site, allocation):
+        site = site.parent
+    return site
+
+
+def _is_beside(site: Site, allocation: Site) -> bool:
+    parent = site.parent
+    while parent and parent is not allocation.parent:
+        if not isinstance(parent.stmt, tirx.SeqStmt | tirx.AttrStmt):
+            return False
+        parent = parent.parent
+    return parent is allocation.parent
+
+
+def why_immovable(program: Program, buffer: Buffer) -> str | None:
+    """What keeps `buffer` from being a view of other memory, if anything does."""
+    allocation = program.allocations.get(buffer)
+    if not is_dense(buffer):
+        return "has strides or an offset"
+    if allocation and allocation.stmt.annotations.get(_VOLATILE):
+        return "is volatile"
+    if buffer.dtype.bits % 8 and str(buffer.dtype) != "bool":
+        return "has elements that are not whole bytes"
+    if not all(map(program.translator.is_invariant, buffer.shape)):
+        return "has a size that is computed"
+    return None
 
 
 def lifetime(model: Model, buffer: Buffer) -> Lifetime:

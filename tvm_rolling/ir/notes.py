@@ -105,5 +105,10 @@ class Notes:
         if not (self.buffers or self.remarks or self.is_cascaded):
             return func
         buffers = [asdict(note) for note in self.buffers.values()]
-        stored = {"format": _FORMAT, "cascaded": self.is_cascaded, "remarks": self.remarks, "buffers": buffers}
+        stored = {
+            "format": _FORMAT,
+            "cascaded": self.is_cascaded,
+            "remarks": self.remarks,
+            "buffers": buffers,
+        }
         return func.with_attr(_ATTRIBUTE, json.dumps(stored, separators=(",", ":")))

@@ -1,16 +1,17 @@
 """Gives each buffer a byte range in the arena of its storage scope."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from tvm import tirx
 
-from ..analysis.lifetimes import lifetime
+from ..analysis.lifetimes import lifetime, why_immovable
 from ..analysis.model import Model
 from ..analysis.program import Loop
 from ..arena import pack
 from ..ir.compat import Buffer
-from ..ir.nodes import is_dense, item_bytes, static_bytes
+from ..ir.nodes import item_bytes, static_bytes
 
 # A longer parallel loop keeps its buffers private: a thread then reuses one for many iterations.
 _MAX_SLICES = 8
@@ -62,10 +63,8 @@ def _concurrent(model: Model, buffer: Buffer) -> list[Loop]:
 def _why_out(model: Model, buffer: Buffer, external: bool) -> str | None:
     if static_bytes(buffer) is None:
         return "its size is symbolic"
-    if not is_dense(buffer) or model.program.allocations[buffer].stmt.annotations.get("volatile"):
-        return "it is volatile, or has strides or an offset"
-    if buffer.dtype.bits < 8 and str(buffer.dtype) != "bool":
-        return "its elements are smaller than a byte"
+    if reason := why_immovable(model.program, buffer):
+        return f"it {reason}"
     loops = _concurrent(model, buffer)
     if not loops:
         return None
@@ -79,7 +78,10 @@ def _why_out(model: Model, buffer: Buffer, external: bool) -> str | None:
 
 
 def _packed(model: Model, buffers: list[Buffer]) -> Arena:
-    alignment = max(max(b.data_alignment, item_bytes(b.dtype)) for b in buffers)
+    members = set(buffers)
+    typed = [*buffers, *(view for view, root in model.program.views.items() if root in members)]
+    # A view's offset counts its own elements, so each size must divide every offset.
+    alignment = math.lcm(*(n for b in typed for n in (b.data_alignment, item_bytes(b.dtype))))
     slots = []
     for buffer in buffers:
         size, loops = static_bytes(buffer) or 0, _concurrent(model, buffer)

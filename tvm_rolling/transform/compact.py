@@ -23,7 +23,9 @@ def compact_tiles(model: Model, notes: Notes) -> Model:
         settled = buffer in program.pinned or buffer in program.registers
         if settled or not site.loops or not program.users[buffer] or not is_dense(buffer):
             continue
-        if any(loop.extent is None for loop in site.loops) or any(a.obstacle for a in model.accesses(buffer)):
+        if any(loop.extent is None for loop in site.loops) or any(
+            a.obstacle for a in model.accesses(buffer)
+        ):
             continue
         with suppress(TooComplex), bounded_effort():
             found = windows(model, buffer, model.uses(buffer), site.loops)
@@ -35,6 +37,11 @@ def compact_tiles(model: Model, notes: Notes) -> Model:
         return model
     for ring in tiles:
         shape = plain_shape(stored_shape(ring))
-        notes.record(ring.buffer, f"holds one tile of '{ring.loop.name}'", outcome="folded", stored_shape=shape)
+        notes.record(
+            ring.buffer,
+            f"holds one tile of '{ring.loop.name}'",
+            outcome="folded",
+            stored_shape=shape,
+        )
     body = Fold(model, tiles, Bounds(), [], unmark=False).visit_stmt(program.func.body)
     return Model(Program(program.func.with_body(body)))

@@ -6,32 +6,31 @@ from collections.abc import Mapping
 import tvm
 from tvm import tirx
 
-from ..analysis.in_place import outermost
 from ..analysis.model import Model
-from ..analysis.program import Program
+from ..analysis.program import Program, Site
 from ..arena import SymbolTable, View
 from ..errors import RollingError
 from ..ir.build import (
     allocate_pinned,
     arena_buffer,
-    buffer_like,
     cast,
     is_arena,
     narrowest,
     nothing,
+    pin,
     sequence,
 )
 from ..ir.checks import check_addresses
 from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt
 from ..ir.lowering import WORKSPACE_ALIGNMENT, WORKSPACE_BYTES
 from ..ir.mutator import mutator
-from ..ir.nodes import find_all, item_bytes, static_shape
+from ..ir.nodes import call_name, find_all, item_bytes, static_shape
 from ..ir.notes import Notes
 from ..planning.arena import Arena, plan_arenas
 from .base import FunctionPass
 from .compact import compact_tiles
 from .normalize import Normal
-from .redirect import Redirect
+from .redirect import Redirect, view_into
 
 _DEFAULT_ALIGNMENT = 64
 
@@ -72,7 +71,8 @@ class PlanArena(FunctionPass):
             if self.external:
                 raise RollingError(
                     f"cannot put '{buffer.name}' in an external workspace: {reason}. "
-                    "Give the function fixed sizes, or use external=False."
+                    "Make it a plain buffer of fixed size, in loops of fixed extent, "
+                    "or use external=False."
                 )
             notes.record(buffer, f"stays out of the arena: {reason}")
         if self.external:
@@ -90,10 +90,12 @@ def _check_callers(func: PrimFunc, mod: IRModule) -> None:
             "cannot give a Relax module an external workspace: the VM would not pass it. "
             "Use external=False."
         )
-    calls = [call.op for f in functions for call in find_all(f.body, tvm.ir.Call)]
-    if callee := next((op for op in calls if isinstance(op, tvm.ir.GlobalVar)), None):
+    names = {var.name_hint for var in mod.get_global_vars()}
+    names |= {str(f.attrs["global_symbol"]) for f in functions if "global_symbol" in f.attrs}
+    calls = (call for f in functions for call in find_all(f.body, tvm.ir.Call))
+    if called := sorted(names.intersection(map(call_name, calls))):
         raise RollingError(
-            f"cannot give '{callee.name_hint}' an external workspace: another function calls it. "
+            f"cannot give '{called[0]}' an external workspace: another function calls it. "
             "Inline it, or use external=False."
         )
 
@@ -108,7 +110,10 @@ def _with_arenas(model: Model, arenas: Mapping[str, Arena], notes: Notes) -> Pri
         )
     body = _Place(program, arenas, homes, notes).visit_stmt(program.func.body)
     allocations = (stmt for home in homes.values() for stmt in allocate_pinned(home))
-    return program.func.with_body(sequence([*allocations, body]))
+    # StorageRewrite cannot see what the views hold: it would give a dying arena to another buffer.
+    placed = sum(len(arena.slots) for arena in arenas.values()) + len(program.registers)
+    pins = map(pin, homes.values()) if placed < len(program.allocations) else ()
+    return program.func.with_body(sequence([*allocations, body, *pins]))
 
 
 def _with_workspace(model: Model, arena: Arena, notes: Notes) -> PrimFunc:
@@ -121,7 +126,7 @@ def _with_workspace(model: Model, arena: Arena, notes: Notes) -> PrimFunc:
     message = f"the workspace is misaligned: it must start at a multiple of {arena.alignment} bytes"
     alignment, zero = cast(arena.alignment, "int64"), cast(0, "int64")
     check = check_addresses([workspace], lambda at: tirx.EQ(at[0] % alignment, zero), message)
-    body = sequence([check, body])
+    body = sequence([check, body]) if arena.size else body  # an empty tensor may point anywhere
     func = tirx.PrimFunc([*func.params, workspace], body, func.ret_type, func.attrs, func.span)
     return func.with_attr({WORKSPACE_BYTES: arena.size, WORKSPACE_ALIGNMENT: arena.alignment})
 
@@ -157,9 +162,7 @@ class _Place(Redirect):
         offset = cast(slot.offset // size, "int64")
         if slot.sliced_by is not None:
             offset += cast(slot.sliced_by.symbol.expr, "int64") * (slot.stride // size)
-        view = buffer_like(
-            buffer, elem_offset=offset, scope=scope, data_alignment=home.data_alignment
-        )
+        view = view_into(home, buffer, offset, data_alignment=home.data_alignment)
         self.instead[buffer] = tirx.DeclBuffer(view, data=home.data)
         if slot.sliced_by is None and slot.size:
             self.table.bind(buffer, (scope, slot.offset, slot.offset + slot.size))
@@ -167,7 +170,7 @@ class _Place(Redirect):
                 buffer, site.stmt, str(buffer.dtype), static_shape(buffer.shape) or ()
             )
             if typed in self.table.new_definitions():
-                self.ahead[outermost(site).stmt].append(self.instead[buffer])
+                self.ahead[_outermost(site).stmt].append(self.instead[buffer])
             view, self.instead[buffer] = self.views.setdefault(typed, view), nothing()
         self.targets[buffer], self.homes[view] = view, home
 
@@ -177,6 +180,13 @@ class _Place(Redirect):
         else:
             rewritten = super().edit(original, rewritten)
         return sequence([*self.ahead[original], rewritten]) if original in self.ahead else rewritten
+
+
+def _outermost(site: Site) -> Site:
+    """The statement of the function's body that holds `site`."""
+    while site.parent and (site.parent.parent or not isinstance(site.parent.stmt, tirx.SeqStmt)):
+        site = site.parent
+    return site
 
 
 def _record(buffer: Buffer, arena: Arena, notes: Notes) -> None:

@@ -1,6 +1,7 @@
 """Replaces buffers by others of the same shape, which may be views into a larger one."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import tvm
 from tvm import tirx
@@ -9,6 +10,15 @@ from ..ir.build import buffer_like, cast, nothing, pinned_by
 from ..ir.compat import Buffer, Expr, Stmt, buffer_of, load_like, op_name, store_like
 from ..ir.mutator import Editor, mutator
 from ..ir.nodes import constant, dtype_of, item_bytes
+
+
+def view_into(home: Buffer, buffer: Buffer, offset: Expr | int, **changes: Any) -> Buffer:
+    """A buffer like `buffer`, to be declared `offset` of its elements into the data of `home`."""
+    # TVMScript prints a view whose offset equals its home's as ``home.view(...)``, and cannot
+    # parse that without a layout. A zero of another type is not equal.
+    ambiguous = constant(offset) == 0 and dtype_of(home.elem_offset) == "int64"
+    offset = cast(offset, "int32" if ambiguous else "int64")
+    return buffer_like(buffer, elem_offset=offset, scope=home.scope(), **changes)
 
 
 class Redirect(Editor):
@@ -39,7 +49,11 @@ class Redirect(Editor):
                     offset = cast(offset, "int64") + shift
                 arguments = [kind, self.targets[old].data, offset, *map(self.visit_expr, rest)]
                 return tvm.ir.Call(op.op, arguments, ret_ty=op.ty)
-        return super().visit_call_(op)
+        op = super().visit_call_(op)
+        if any(argument in self.targets for argument in op.args):  # such as a masked load
+            arguments = [self.targets.get(argument, argument) for argument in op.args]
+            return tvm.ir.Call(op.op, arguments, op.attrs, ret_ty=op.ty)
+        return op
 
     def _shift(self, old: Buffer, dtype: str) -> Expr:
         """How far the data of `old` has moved, in elements of `dtype`."""
@@ -63,7 +77,7 @@ class Redirect(Editor):
         view, target = op.buffer, self.targets[source]
         home = self.homes.get(target, target)
         offset = cast(view.elem_offset, "int64") + self._shift(source, str(view.dtype))
-        moved = buffer_like(view, strides=view.strides, elem_offset=offset, scope=home.scope())
+        moved = view_into(home, view, offset, strides=view.strides)
         self.targets[view], self.homes[moved] = moved, home
         return tirx.DeclBuffer(moved, data=home.data)
 

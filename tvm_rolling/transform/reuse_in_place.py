@@ -6,16 +6,20 @@ from collections.abc import Sequence
 import tvm_ffi
 from tvm import tirx
 
-from ..analysis.in_place import find_sharing, top_statement
+from ..analysis.in_place import Sharing, find_sharing
+from ..analysis.lifetimes import top_statement
+from ..analysis.model import Model
 from ..analysis.program import Program
+from ..analysis.storage_rewrite import tempting_results
 from ..ir.build import buffer_like, cast, is_arena, narrowest, nothing, pin, sequence
 from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt
 from ..ir.mutator import mutator
 from ..ir.nodes import item_bytes, static_bytes
 from ..ir.notes import Notes
 from .base import FunctionPass
+from .compact import compact_tiles
 from .normalize import Normal
-from .redirect import Redirect
+from .redirect import Redirect, view_into
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="tvm_rolling.ReuseInPlace")
@@ -27,41 +31,62 @@ class ReuseInPlace(FunctionPass):
     """
 
     def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
-        program = normal.model.program
-        numbered = {n.name: n.virtual_id for n in notes.buffers.values() if n.virtual_id is not None}
-        buffers = (*program.allocations, *program.parameters)
-        settled = {b for b in buffers if b.name in numbered or is_arena(b)}
-        sharing = find_sharing(normal.model, settled)
-        for buffer, reason in sharing.reasons.items():
-            if buffer in program.allocations:
-                notes.record(buffer, reason)
-        for number, chain in enumerate(sharing.chains, max(numbered.values(), default=-1) + 1):
-            owner = chain[0] if chain[-1] in program.allocations else chain[-1]
-            for before, buffer in zip([None, *chain], chain, strict=False):
-                reason = "" if before is None else f"overwrites '{before.name}'"
-                notes.record(buffer, reason, virtual_id=number, shares=None if buffer.same_as(owner) else owner.name)
-        chained = {buffer for chain in sharing.chains for buffer in chain}
-        endangered = [b for b in dict.fromkeys(sharing.endangered) if b not in chained]
-        if not sharing.chains and not endangered:
-            return None
-        return normal.func.with_body(_Share(program, sharing.chains, endangered).visit_stmt(normal.func.body))
+        model = normal.model
+        sharing, tempting = _decide(model, notes)
+        # Once a buffer is pinned, TVM no longer shrinks it to a tile.
+        if (sharing.chains or tempting) and (small := compact_tiles(model, notes)) is not model:
+            model = small
+            sharing, tempting = _decide(model, notes)
+        program = model.program
+        _record(program, sharing, notes)
+        if not sharing.chains and not tempting:
+            return None if model is normal.model else program.func
+        share = _Share(program, sharing.chains, tempting)
+        return program.func.with_body(share.visit_stmt(program.func.body))
+
+
+def _decide(model: Model, notes: Notes) -> tuple[Sharing, list[Buffer]]:
+    """What shares memory, and the other buffers that TVM must be kept from sharing."""
+    numbered = {note.name for note in notes.buffers.values() if note.virtual_id is not None}
+    buffers = (*model.program.allocations, *model.program.parameters)
+    sharing = find_sharing(model, {b for b in buffers if b.name in numbered or is_arena(b)})
+    chained = {buffer for chain in sharing.chains for buffer in chain}
+    return sharing, [buffer for buffer in tempting_results(model) if buffer not in chained]
+
+
+def _record(program: Program, sharing: Sharing, notes: Notes) -> None:
+    for buffer, reason in sharing.reasons.items():
+        if buffer in program.allocations:
+            notes.record(buffer, reason)
+    ids = [note.virtual_id for note in notes.buffers.values() if note.virtual_id is not None]
+    for number, chain in enumerate(sharing.chains, max(ids, default=-1) + 1):
+        owner = chain[0] if chain[-1] in program.allocations else chain[-1]
+        for before, buffer in zip([None, *chain], chain, strict=False):
+            reason = "" if before is None else f"overwrites '{before.name}'"
+            shares = None if buffer.same_as(owner) else owner.name
+            notes.record(buffer, reason, virtual_id=number, shares=shares)
 
 
 @mutator
 class _Share(Redirect):
-    def __init__(self, program: Program, chains: Sequence[Sequence[Buffer]], endangered: Sequence[Buffer]) -> None:
+    """Merges each chain. Pins keep StorageRewrite from merging any more in place."""
+
+    def __init__(
+        self, program: Program, chains: Sequence[Sequence[Buffer]], tempting: Sequence[Buffer]
+    ) -> None:
         super().__init__({}, {})
         self.program = program
         self.allocations: dict[Buffer, list[Stmt]] = {}
-        self.pins: dict[Stmt, list[Stmt]] = defaultdict(list)
+        self.before: dict[Stmt, list[Stmt]] = defaultdict(list)
+        self.after: dict[Stmt, list[Stmt]] = defaultdict(list)
         for chain in chains:
             self._merge(chain)
-        for buffer in endangered:
-            self._pin_before_use(buffer, buffer)
+        for buffer in tempting:
+            self.before[self._user(buffer, 0)].append(pin(buffer))
 
-    def _pin_before_use(self, buffer: Buffer, memory: Buffer) -> None:
-        first = top_statement(self.program.users[buffer][0], self.program.allocations[buffer])
-        self.pins[first.stmt].append(pin(memory))
+    def _user(self, buffer: Buffer, position: int) -> Stmt:
+        site = self.program.users[buffer][position]
+        return top_statement(site, self.program.allocations[buffer]).stmt
 
     def _merge(self, chain: Sequence[Buffer]) -> None:
         allocations = self.program.allocations
@@ -70,14 +95,17 @@ class _Share(Redirect):
         if memory in allocations:
             memory = _memory_for(members)
             head = [tirx.AllocBuffer(memory, allocations[chain[0]].stmt.annotations)]
-            self._pin_before_use(chain[0], memory)
+            self.before[self._user(chain[0], 0)].append(pin(memory))
+            self.after[self._user(chain[-1], -1)].append(pin(memory))
         for buffer in members:
             self.allocations[buffer] = []
-            if buffer.dtype == memory.dtype and tvm_ffi.structural_equal(buffer.shape, memory.shape):
+            if buffer.dtype == memory.dtype and tvm_ffi.structural_equal(
+                buffer.shape, memory.shape
+            ):
                 self.targets[buffer] = memory
                 continue
-            view = self.targets[buffer] = buffer_like(buffer, data_alignment=memory.data_alignment)
-            self.homes[view] = memory
+            view = view_into(memory, buffer, 0, data_alignment=memory.data_alignment)
+            self.targets[buffer], self.homes[view] = view, memory
             self.allocations[buffer] = [tirx.DeclBuffer(view, data=memory.data)]
         # The memory must be there before any member is declared.
         earliest = min(members, key=lambda buffer: allocations[buffer].index)
@@ -87,7 +115,7 @@ class _Share(Redirect):
         if isinstance(original, tirx.AllocBuffer) and original.buffer in self.allocations:
             return sequence(self.allocations[original.buffer] or [nothing()])
         rewritten = super().edit(original, rewritten)
-        return sequence([*self.pins[original], rewritten]) if original in self.pins else rewritten
+        return sequence([*self.before.get(original, ()), rewritten, *self.after.get(original, ())])
 
 
 def _memory_for(members: Sequence[Buffer]) -> Buffer:
@@ -97,4 +125,9 @@ def _memory_for(members: Sequence[Buffer]) -> Buffer:
     dtype = narrowest(members)
     if len(sizes) < len(members) or (sizes[0] == max(sizes) and dtype == str(first.dtype)):
         return buffer_like(first, data_alignment=alignment)
-    return buffer_like(first, [cast(max(sizes) // item_bytes(dtype), "int64")], dtype=dtype, data_alignment=alignment)
+    return buffer_like(
+        first,
+        [cast(max(sizes) // item_bytes(dtype), "int64")],
+        dtype=dtype,
+        data_alignment=alignment,
+    )
