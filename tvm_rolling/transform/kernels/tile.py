@@ -9,7 +9,7 @@ from tvm import tirx
 
 from ...analysis.terms import FALSE, TRUE, Condition, Symbol, all_of, any_of, number
 from ...analysis.values import Axis, Value, walk
-from ...ir.build import cast, register_file
+from ...ir.build import allocate_hidden, cast, register_file
 from ...ir.compat import Expr
 from ...ir.nodes import item_bytes
 from ...planning.tiles import is_rolled
@@ -178,8 +178,8 @@ class TileWriter:
         cells = []
         for first in range(0, len(reductions), capacity):
             count = min(capacity, len(reductions) - first)
-            file = register_file(count * lanes, dtype)
-            builder.add(tirx.AllocBuffer(file))
+            file, declarations = allocate_hidden(register_file(count * lanes, dtype))
+            builder.add(*declarations)
             for start in map(builder.term, range(0, count * lanes, lanes)):
                 cells.append(
                     (file, [tirx.Ramp(start, builder.term(1), lanes) if lanes > 1 else start])
