@@ -1,5 +1,6 @@
 """Sphinx configuration."""
 
+import shutil
 import sys
 from importlib.metadata import PackageNotFoundError
 from importlib.metadata import version as installed_version
@@ -29,11 +30,13 @@ autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 napoleon_use_ivar = True
 
+# These tutorials are shown, but not run: one downloads weights, and one needs a C compiler.
+_NOT_RUN = "pretrained" if shutil.which("cc") else "pretrained|c_deployment"
+
 sphinx_gallery_conf = {
     "examples_dirs": "../tutorials",
     "gallery_dirs": "tutorials",
-    # A tutorial that downloads weights is shown, but not run.
-    "filename_pattern": r"[/\\]\d\d_(?!pretrained)[^/\\]*$",
+    "filename_pattern": rf"[/\\]\d\d_(?!{_NOT_RUN})[^/\\]*$",
     "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,
     "write_computation_times": False,
