@@ -66,6 +66,7 @@ class Arithmetic:
 
     def __init__(self) -> None:
         self._intervals: dict[Value, Interval] = {}
+        self._bits: dict[Expr, Expr] = {}
 
     def write(self, node: Value, args: Sequence[Expr], lanes: int) -> Expr:
         """`node`, given its arguments as expressions of `lanes` lanes."""
@@ -86,6 +87,12 @@ class Arithmetic:
                 a if v.dtype == "bool" else _hidden(a, v.dtype, lanes)
                 for v, a in zip(node.args, args, strict=True)
             ]
+        if op in _COMPARING and node.args[0].dtype.startswith("float"):
+            # Operands that look alike would be taken as equal, though they may be NaN.
+            args[0] = _hidden(args[0], node.args[0].dtype, lanes)
+        if op is tirx.Cast and node.args[0].dtype == "bool" and lanes > 1:
+            # TVM cannot generate code for a cast of a vector of truth values.
+            return tirx.Select(args[0], *(spread(tirx.const(n, node.dtype), lanes) for n in (1, 0)))
         if op is tirx.Cast:
             return tirx.Cast(dtype, args[0])
         if op is tirx.Sub and is_float and _may_cancel(*node.args):
@@ -98,26 +105,29 @@ class Arithmetic:
         return op(*args)
 
     def _wrapping(self, node: Value, args: Sequence[Expr], lanes: int) -> Expr:
-        """The operation on unsigned bits, behind a disguise that hides its range."""
-        dtype, other = node.dtype, _other_sign(node.dtype)
-        if dtype.startswith("u"):
-            first = _hidden(args[0], dtype, lanes) if node.op is tirx.Sub else args[0]
-            return _hidden(node.op(first, args[1]), dtype, lanes)
-        bits = [
-            _reinterpret(other, _hidden(a, dtype, lanes) if self._may_fold(v, lanes) else a, lanes)
-            for v, a in zip(node.args, args, strict=True)
-        ]
-        result = node.op(*bits)
-        cancels = node.op is tirx.Sub and lanes == 1
-        return _reinterpret(dtype, _hidden(result, other, lanes) if cancels else result, lanes)
+        """The operation on unsigned bits, behind a disguise that hides its range.
 
-    def _may_fold(self, node: Value, lanes: int) -> bool:
-        """Whether TVM may find that `node` is the scalar zero."""
-        if lanes > 1 or node.op in ("load", "partial", "reduce"):
-            return False
-        if node.op == "const":
-            return _is_zero(node)
-        return node.op not in _WRAPPING or self._fits(node)
+        A chain of them is disguised only at its end, so that a long sum nests no calls.
+        """
+        dtype, unsigned = node.dtype, f"u{node.dtype.lstrip('u')}"
+
+        def bits_of(value: Value, expr: Expr) -> Expr:
+            if dtype == unsigned or expr in self._bits:
+                return self._bits.get(expr, expr)
+            may_be_zero = _is_zero(value) if value.op == "const" else value.op != "load"
+            safe = _hidden(expr, dtype, 1) if may_be_zero and lanes == 1 else expr
+            return _reinterpret(unsigned, safe, lanes)
+
+        a, b = map(bits_of, node.args, args)
+        if dtype == unsigned:
+            # TVM refuses to fold a subtraction of unsigned literals that wraps.
+            bits = node.op(a, _hidden(b, dtype, lanes) if node.op is tirx.Sub else b)
+            result = _hidden(bits, dtype, lanes)
+        else:
+            bits = node.op(a, b)
+            result = _reinterpret(dtype, _hidden(bits, unsigned, 1) if lanes == 1 else bits, lanes)
+        self._bits[result] = bits
+        return result
 
     def _fits_cast(self, node: Value) -> bool:
         source = node.args[0]
