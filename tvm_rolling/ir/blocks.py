@@ -9,9 +9,11 @@ from tvm import s_tir, tirx
 
 from ..errors import RollingError
 from .build import cast, sequence
-from .compat import Expr, PrimFunc, SBlock, Stmt, op_name
+from .compat import Expr, PrimFunc, SBlock, SBlockRealize, Stmt, op_name
 from .mutator import PyStmtExprMutator, mutator
 from .nodes import bodies, constant, dtype_of, find_all
+
+_EMPTY_ROOT = "tvm_rolling_root"
 
 
 def all_statements(root: Stmt) -> Iterator[Stmt]:
@@ -46,6 +48,18 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
         cause = str(error).strip().splitlines()[-1]
         raise RollingError(f"TVM cannot lower the function's blocks ({cause}).") from error
     return func.with_body(_FromZero().visit_stmt(body))
+
+
+def in_empty_root(func: PrimFunc) -> PrimFunc:
+    """`func` with its body in a block that declares nothing."""
+    return func.with_body(SBlockRealize([], True, SBlock([], [], [], _EMPTY_ROOT, func.body)))
+
+
+def without_empty_root(func: PrimFunc) -> PrimFunc:
+    """The inverse of `in_empty_root`; any other function as it is."""
+    body = func.body
+    is_ours = isinstance(body, SBlockRealize) and body.block.name_hint == _EMPTY_ROOT
+    return func.with_body(body.block.body) if is_ours else func
 
 
 def without_pipelining(annotations: Any) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """What all the TIR passes share: when they stand aside, and how they hand back a function."""
 
+from tvm import tirx
+
 from ..errors import RollingError
+from ..ir.blocks import in_empty_root, without_empty_root
 from ..ir.compat import IRModule, PrimFunc
 from ..ir.limits import stack_headroom
 from ..ir.notes import Notes
@@ -20,6 +23,17 @@ class FunctionPass:
         return False
 
     def transform_function(self, func: PrimFunc, mod: IRModule, context: object) -> PrimFunc:
+        if all(f is None or isinstance(f, tirx.PrimFunc) for f in mod.functions.values()):
+            return self.apply(func, mod)
+        # Relax's own passes fail on a kernel whose body is not a block.
+        bare = without_empty_root(func)
+        result = self.apply(bare, mod)
+        if result.body.same_as(bare.body):
+            return result.with_body(func.body)
+        return in_empty_root(result)
+
+    def apply(self, func: PrimFunc, mod: IRModule) -> PrimFunc:
+        """`func` rewritten, or as it was, with the notes on it."""
         notes = Notes(func)
         with stack_headroom():
             try:

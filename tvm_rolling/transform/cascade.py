@@ -141,7 +141,7 @@ class Cascade(FunctionPass):
                 else trial.attach(program.func)
             )
             for step in (InjectRollingBuffer(auto=True), ReuseInPlace(), PlanArena(self._external)):
-                func = step.transform_function(func, mod, None)
+                func = step.apply(func, mod)
             scratch = scratch_of(func)
             if scratch.symbolic:
                 raise RollingError(

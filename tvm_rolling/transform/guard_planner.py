@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import tvm
 from tvm import relax
-from tvm.relax.analysis import has_reshape_pattern
 
-from ..ir.compat import Expr, IRModule, SBlockRealize
-from ..ir.relax_nodes import Binding, is_call, relax_funcs, rewrite_blocks, with_body
+from ..ir.compat import Expr, IRModule
+from ..ir.relax_nodes import Binding, relax_funcs, rewrite_blocks, with_body
 
 
 def guard_planner(mod: IRModule) -> IRModule:
@@ -31,7 +30,7 @@ def guard_planner(mod: IRModule) -> IRModule:
     def block(bindings: list[Binding], in_branch: bool) -> list[Binding]:
         result = []
         for binding in bindings:
-            result += _exposed(mod, binding)
+            result.append(binding)
             if in_branch and isinstance(binding.value, tvm.ir.Call):
                 result += guards(binding.var)
             elif isinstance(binding, relax.MatchCast):
@@ -42,20 +41,3 @@ def guard_planner(mod: IRModule) -> IRModule:
     for name, func in relax_funcs(mod).items():
         guarded[name] = with_body(func, rewrite_blocks(func.body, block))
     return guarded
-
-
-def _exposed(mod: IRModule, binding: Binding) -> list[Binding]:
-    """`binding`, through an output of its block if it calls a kernel that is not a reshape.
-
-    RewriteDataflowReshape inspects the kernel behind any other result, and fails on one without
-    blocks, which is what the TIR passes leave.
-    """
-    var, call = binding.var, binding.value
-    if not isinstance(var, relax.DataflowVar) or not is_call(call, "relax.call_tir"):
-        return [binding]
-    func = mod[call.args[0]]
-    is_simple = isinstance(func.body, SBlockRealize) and not func.body.block.alloc_buffers
-    if isinstance(binding, relax.MatchCast) or (is_simple and has_reshape_pattern(func)):
-        return [binding]
-    output = relax.Var(var.name, var.ty)
-    return [relax.VarBinding(output, call), relax.VarBinding(var, output)]

@@ -46,9 +46,9 @@ class InjectRollingBuffer(FunctionPass):
     def must_succeed(self, func: PrimFunc) -> bool:
         return is_marked(func)
 
-    def transform_function(self, func: PrimFunc, mod: IRModule, context: object) -> PrimFunc:
+    def apply(self, func: PrimFunc, mod: IRModule) -> PrimFunc:
         if self.auto or is_marked(func):
-            func = super().transform_function(func, mod, context)
+            func = super().apply(func, mod)
         if has_marks(func):
             with suppress(RollingError):
                 check_limits(func.body)

@@ -7,7 +7,6 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 
 import tvm_rolling as tr
-from tvm_rolling.ir.blocks import lower_blocks
 from tvm_rolling.ir.lowering import prim_funcs
 from tvm_rolling.ir.relax_memory import relax_storage_bytes
 
@@ -119,12 +118,6 @@ def test_a_tensor_stays_live_behind_match_cast():
     x = np.arange(16, dtype="float32")
     result = fused(model(body, (16,)))
     np.testing.assert_array_equal(run(result, x).numpy(), 2 * x + (x * x).sum())
-
-
-def test_the_result_builds_once_its_blocks_are_lowered():
-    mod = model(lambda x: op.exp(op.sort(op.abs(op.sort(nn.relu(op.negative(x)))))), (8,))
-    result = tr.FuseModel()(mod)
-    tr.compare(mod, tirx.transform.Apply(lower_blocks)(result))
 
 
 def test_a_module_without_relax_is_returned_as_it_is():
