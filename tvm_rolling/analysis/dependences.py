@@ -21,8 +21,8 @@ class RowDependence:
     def reach(self, consumer: Axis, reverse: bool) -> tuple[Fraction, Fraction] | None:
         """The least and the most that a read is ahead of the consumer, in the producer's rows.
 
-        The consumer runs over its axis, from the last row to the first if `reverse`, and the producer in the
-        direction that keeps up with it. None if there is no bound.
+        The consumer runs over its axis, from the last row to the first if `reverse`, and the
+        producer in the direction that keeps up with it. None if there is no bound.
         """
         rate = abs(self.slope)
         c, p = Symbol(), Symbol()

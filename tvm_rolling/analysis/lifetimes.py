@@ -70,7 +70,7 @@ def lifetime(model: Model, buffer: Buffer) -> Lifetime:
     escapes = any(_takes_address(site) for site in users) and any(
         access.escapes for access in model.accesses(buffer)
     )
-    # Generated kernels reach their rings through views, and those do go round their loop.
+    # Views mostly mean the rings of generated kernels, which go round their loop: spare the proof.
     if allocation and not escapes and buffer not in program.viewed:
         depth = _innermost_home(model, buffer, depth)
     first, end = enclosing(users[0], depth)[0], max(enclosing(site, depth)[1] for site in users)

@@ -159,9 +159,9 @@ class Recomputation:
             self._check_steps(store, written, depth)
         for a, b in combinations(stores, 2):
             shared = [loop.symbol for loop in shared_loops([a.site, b.site])[depth:]]
-            if any(self._is_spatial(a, s) or self._is_spatial(b, s) for s in shared):
-                if a.indices != b.indices and not self._are_disjoint(a, b):
-                    self._check_same_iteration(a, b, depth, shared)
+            interleave = any(self._is_spatial(a, s) or self._is_spatial(b, s) for s in shared)
+            if interleave and a.indices != b.indices and not self._are_disjoint(a, b):
+                self._check_same_iteration(a, b, depth, shared)
 
     def _check_steps(self, store: Access, written: polyhedra.Map, depth: int) -> None:
         dims = store.site.dims

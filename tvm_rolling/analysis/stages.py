@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -118,11 +118,9 @@ def _with_ownership(program: Program, run: Run) -> Run:
             buffer in program.allocations
             and buffer not in program.viewed
             and buffer not in program.pinned
+            and all(first <= site.index < end for site in program.users[buffer])
         ):
-            if all(first <= site.index < end for site in program.users[buffer]):
-                owned[tensor] = Tensor(
-                    buffer, tensor.name, tensor.dtype, tensor.itemsize, tensor.shape, False
-                )
+            owned[tensor] = replace(tensor, fixed=False)
 
     def retarget(node: Value) -> Value | None:
         is_owned = node.op == "load" and node.ref in owned

@@ -185,7 +185,7 @@ def _coarsen(term: Term, divisor: int) -> tuple[Term, int] | None:
 
 def _substitute_atom(atom: Atom, values: Values, oracle: Oracle | None) -> Term:
     if isinstance(atom, Symbol):
-        return values[atom] if atom in values else atom.term
+        return values.get(atom) or atom.term
     if atom.op == "select":
         condition = atom.args[0].substitute(values, oracle)
         if condition in (TRUE, FALSE):

@@ -114,7 +114,7 @@ class Value:
         rewrite: Callable[[Value, tuple[Value, ...]], Value],
         skip: Callable[[Value], bool] | None = None,
     ) -> Value:
-        """Rebuild bottom up. `rewrite` gets each node that is not skipped, and its new arguments."""
+        """Rebuild bottom up. `rewrite` gets each node not skipped, and its new arguments."""
         new: dict[Value, Value] = {}
         for node in walk([self], (lambda n: () if skip(n) else n.args) if skip else None):
             kept = skip is not None and skip(node)

@@ -37,7 +37,8 @@ def prefetch(buffer: Buffer, indices: Sequence[Expr]) -> Stmt:
     """A hint to bring an element into the second-level cache."""
     for_reading, locality, as_data = (tirx.IntImm("int32", flag) for flag in (0, 2, 1))
     address = tirx.address_of(tirx.BufferLoad(buffer, list(indices)))
-    hint = tvm.ir.Call("tirx.prefetch", [address, for_reading, locality, as_data], ret_ty="void")
+    # TVMScript cannot parse TVM's own prefetch back.
+    hint = tirx.call_llvm_intrin("void", "llvm.prefetch", address, for_reading, locality, as_data)
     return tirx.AttrStmt(0, _CHECK, tirx.IntImm("int32", 1), tirx.Evaluate(hint))
 
 

@@ -57,6 +57,11 @@ def plain_shape(shape: Sequence[Expr | int]) -> Shape:
     return tuple(str(e) if (value := constant(e)) is None else value for e in shape)
 
 
+def _read_note(fields: dict[str, Any]) -> BufferNote:
+    fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+    return BufferNote(**fields)
+
+
 class Notes:
     """The notes of one function, by buffer name, and its remarks on the function as a whole."""
 
@@ -64,12 +69,7 @@ class Notes:
         stored = json.loads(str(func.attrs.get(_ATTRIBUTE, "{}")))
         self.remarks: list[str] = stored.get("remarks", [])
         self.is_cascaded: bool = stored.get("cascaded", False)
-        self.buffers = {
-            fields["name"]: BufferNote(
-                **{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-            )
-            for fields in stored.get("buffers", [])
-        }
+        self.buffers = {fields["name"]: _read_note(fields) for fields in stored.get("buffers", [])}
         self._placed = {name for name, note in self.buffers.items() if note.offset is not None}
         self._sharers: dict[str | None, list[str]] = {}
         for name, note in self.buffers.items():

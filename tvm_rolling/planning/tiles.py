@@ -76,6 +76,7 @@ def choose_tiling(
     axes = [
         i
         for i in moving
+        if i < len(stage.indices)
         if i != row or (i == moving[-1] and not chooser.rolled) or len(moving) == 1
     ]
     options = [chooser.tiling(i, lanes) for i in reversed(axes) if lanes > 1]
@@ -169,11 +170,13 @@ class _Chooser:
         counts = {}
         for axis in range(vector + 1, len(self.sizes)):
             # Colour channels: computed together, they are stored as one interleaved vector.
-            if self.stage.axes[axis].size in range(2, _INTERLEAVED + 1) and axis != self.row:
-                if size * self.sizes[axis] <= _MAX_TILE_SIZE:
-                    counts[axis] = self.sizes[axis]
-                    size *= self.sizes[axis]
-        if self.row is not None and self.row != vector and self._varies_in_window(self.row):
+            is_short = self.stage.axes[axis].size in range(2, _INTERLEAVED + 1)
+            if is_short and axis != self.row and size * self.sizes[axis] <= _MAX_TILE_SIZE:
+                counts[axis] = self.sizes[axis]
+                size *= self.sizes[axis]
+        # The rows of a reduction in memory depend on one another, so they go one by one.
+        is_free = self.row != vector and self.row in range(len(self.stage.indices))
+        if self.row is not None and is_free and self._varies_in_window(self.row):
             together = self.rows_together
             while together > 1 and size * together > _MAX_TILE_SIZE:
                 together //= 2

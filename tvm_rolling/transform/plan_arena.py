@@ -194,5 +194,5 @@ def _record(buffer: Buffer, arena: Arena, notes: Notes) -> None:
     if is_arena(buffer):  # an earlier arena, whose members keep their places within it
         return notes.shift(buffer.scope(), slot.offset)
     place = {"offset": slot.offset, "size": slot.size, "lifetime": (slot.first, slot.end)}
-    notes.record(buffer, **place)
+    notes.record(buffer, "", **place)
     return notes.update_sharers(buffer.name, **place)

@@ -80,6 +80,8 @@ class Arithmetic:
         if op == "call":
             if lanes > 1 and not tvm.ir.Op.get(node.ref).get_attr("TVectorizable"):
                 raise NotVectorizable
+            if node.ref == "tirx.reinterpret" and "int" in node.args[0].dtype:
+                args = [_hidden(args[0], node.args[0].dtype, lanes)]
             return tvm.ir.Call(node.ref, args, ret_ty=dtype)
         if op in _COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
             # TVM solves tests as if numbers were exact, and refuses a literal that a cast changes.
@@ -115,7 +117,7 @@ class Arithmetic:
             if dtype == unsigned or expr in self._bits:
                 return self._bits.get(expr, expr)
             may_be_zero = _is_zero(value) if value.op == "const" else value.op != "load"
-            safe = _hidden(expr, dtype, 1) if may_be_zero and lanes == 1 else expr
+            safe = _hidden(expr, dtype, lanes) if may_be_zero else expr
             return _reinterpret(unsigned, safe, lanes)
 
         a, b = map(bits_of, node.args, args)
@@ -125,7 +127,7 @@ class Arithmetic:
             result = _hidden(bits, dtype, lanes)
         else:
             bits = node.op(a, b)
-            result = _reinterpret(dtype, _hidden(bits, unsigned, 1) if lanes == 1 else bits, lanes)
+            result = _reinterpret(dtype, _hidden(bits, unsigned, lanes), lanes)
         self._bits[result] = bits
         return result
 

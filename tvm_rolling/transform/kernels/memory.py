@@ -157,20 +157,20 @@ def store_all(
         first, stride = placed[0], placed[1][1]
         start = first[-1].value if stride > 1 and first[-1].value is not None else 0
         runs.setdefault((*first[:-1], first[-1] - start), []).append((start, value))
-    for first, members in runs.items():
+    for origin, members in runs.items():
         if stride > 1 and [start for start, _ in members] == list(range(stride)):
             picks = [member * lanes + each for each in range(lanes) for member in range(stride)]
             _store_run(
-                builder, place, first, shuffle([v for _, v in members], picks), lanes * stride
+                builder, place, origin, shuffle([v for _, v in members], picks), lanes * stride
             )
             continue
         for start, value in members:
             if stride == 1:
-                _store_run(builder, place, first, value, lanes)
+                _store_run(builder, place, origin, value, lanes)
             else:
                 builder.add(
                     tirx.BufferStore(
-                        place.buffer, value, _indices(builder, place, first, start, lanes, stride)
+                        place.buffer, value, _indices(builder, place, origin, start, lanes, stride)
                     )
                 )
 

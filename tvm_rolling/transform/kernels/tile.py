@@ -1,4 +1,4 @@
-"""Writes the straight-line code that computes a tile of points, sharing what they have in common."""
+"""Writes the straight-line code for a tile of points, sharing what they have in common."""
 
 from collections import ChainMap, Counter
 from collections.abc import Iterable, MutableMapping, Sequence
