@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+import tvm
 from hypothesis import assume, event, given, note
 from hypothesis import strategies as st
 from plain_python import Undefined, execute
@@ -229,13 +230,19 @@ orders = st.one_of(
 @fuzz(30)
 @given(programs, orders, st.integers(1, 2))
 def test_sequences_of_nests_keep_their_values(program, order, n):
-    mod, arguments, expected, log = _run_as_python(program, n)
+    original, arguments, expected, log = _run_as_python(program, n)
+    mod = original
     for name in order:
         mod = apply_checked(PASSES[name](), mod)
     if set(order) <= {"reuse", "arena"}:
         _check_memory_map(mod, log)
     event(f"shares: {any(note.shares for note in Notes(mod['main']).buffers.values())}")
-    for got, wanted in zip(run_built(mod, arguments), expected, strict=True):
+    actual = run_built(mod, arguments)
+    if not all(map(np.array_equal, actual, expected)):
+        # TVM's simplifier gets some indices wrong, such as (15 - x) % 4, whatever shares memory.
+        with tvm.transform.PassContext(config={"tirx.disable_storage_rewrite": True}):
+            assume(all(map(np.array_equal, run_built(original, arguments), expected)))
+    for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
 
 

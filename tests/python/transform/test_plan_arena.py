@@ -123,11 +123,10 @@ def test_the_arms_of_a_branch_share():
 
 
 def test_a_view_keeps_its_buffer_alive_and_follows_it():
-    view = 'V = T.decl_buffer((2, 4), "int32", data={0}.data, elem_offset=8)\n'
-    for name in "BD":
-        body = view.format(name) + CHAIN + "Out[0] = V[1, 2]"
-        _, notes = checked(program(body, **arrays("BCDE")), PLAN)
-        assert not overlap(notes[name], notes["C"])
+    view = '{0}_view = T.decl_buffer((2, 4), "int32", data={0}.data, elem_offset=8)\n'
+    body = view.format("B") + view.format("D") + CHAIN + "Out[0] = B_view[1, 2] * D_view[0, 1]"
+    _, notes = checked(program(body, **arrays("BCDE")), PLAN)
+    assert not any(overlap(notes[name], notes["C"]) for name in "BD")
 
 
 def test_an_escaped_address_keeps_its_buffer_alive():
@@ -155,7 +154,7 @@ def private(extent):
 
 def test_parallel_iterations_get_slices_or_stay_private():
     _, notes = checked(private(4), PLAN)
-    assert notes["B"].size == 4 * 64
+    assert (notes["B"].size, notes["B"].lifetime) == (4 * 64, (0, 6))
     _, notes = checked(private(16), PLAN)
     assert notes["B"].offset is None and "each of the 16 iterations" in notes["B"].reasons[0]
     _, notes = checked(private("n"), PLAN)

@@ -115,11 +115,23 @@ for i in range(16):\n C[i] = D[11 - i % 12]\n{DRAIN}"""
     assert notes["D"].shares == "B" and lowered_bytes(mod) == 128
 
 
-def test_tvm_cannot_merge_a_chain_behind_views_with_its_operand():
-    body = f"""{FILL}for i in range(12):\n D[i] = B[15 - i]
-for i in range(16):\n C[15 - i] = D[T.min(15 - i, 11)]\n{DRAIN}"""
-    _, notes = checked(program(body, B=array(), D=array(12), C=array()), REUSE)
+def test_tvm_cannot_merge_a_chain_with_its_operand():
+    body = f"""{FILL}for k, i in T.grid(2, 16):\n D[i] = B[i] + 1
+for i in range(16):\n C[i] = D[i] * 3\n{DRAIN}"""
+    _, notes = checked(program(body, B=array(), D=array(), C=array()), REUSE)
     assert notes["C"].shares == "D"
+
+
+def test_shared_memory_holds_a_longer_result_of_a_narrower_type():
+    body = """
+    B[0] = A[0]
+    for i in range(7):
+     C[6 - i] = T.Cast("int8", T.if_then_else(i < 4, B[0], 1))
+    for i in range(16):
+     Out[i] = T.Cast("int32", C[i % 7])"""
+    mod = program(body, B=array(1), C=array(7, "int8"))
+    mod, notes = checked(mod, REUSE, expected=lambda a: np.where(np.arange(16) % 7 > 2, a[0], 1))
+    assert notes["C"].shares == "B" and lowered_bytes(mod) == 7
 
 
 def test_tvm_cannot_merge_what_the_program_reads_through_a_view():
@@ -186,6 +198,12 @@ def test_obstacles(reason):
     notes = notes_of(middle(text, c=c)).values()
     assert not any(note.shares for note in notes)
     assert any(reason in given for note in notes for given in note.reasons)
+
+
+def test_a_size_that_is_computed():
+    body = f"""{FILL}m = T.bind(T.min(A[0], 16))\nD = T.alloc_buffer((m,), "int32")
+for i in range(m):\n D[i] = B[i]\nOut[0] = D[0]"""
+    assert "size that is computed" in notes_of(program(body, B=array()))["D"].reasons[0]
 
 
 def test_storage_scopes_stay_apart():

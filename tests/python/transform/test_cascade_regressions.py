@@ -1,0 +1,74 @@
+"""Shapes of pipeline on which a first attempt goes wrong."""
+
+import numpy as np
+import pytest
+import tvm
+from tvm import te
+
+import tvm_rolling as tr
+
+
+def run(tensors, data, **options):
+    plain = tvm.IRModule.from_expr(te.create_prim_func(tensors))
+    optimized = tr.Optimize(**options)(plain)
+    result = tvm.runtime.tensor(np.zeros([int(n) for n in tensors[-1].shape], data.dtype))
+    tvm.compile(optimized, "llvm")(tvm.runtime.tensor(data), result)
+    return result.numpy(), {note.name: note.outcome for note in tr.report(optimized).buffers}
+
+
+def integers(*shape):
+    return np.random.default_rng(0).integers(-50, 50, shape).astype("int32")
+
+
+def window_sum(source, taps):
+    """A stage that is never inlined, since it is a reduction."""
+    k = te.reduce_axis((0, taps))
+    shape = (source.shape[0] - taps + 1, *source.shape[1:])
+    return te.compute(shape, lambda *i: te.sum(source[(i[0] + k, *i[1:])], k), "window")
+
+
+@pytest.mark.parametrize("goal", ["speed", "memory"])
+def test_the_sum_of_a_signal_is_not_vectorized_along_its_steps(goal):
+    a, r = te.placeholder((202,), "int32"), te.reduce_axis((0, 200))
+    window = window_sum(a, 3)
+    data = integers(202)
+    total, outcomes = run([a, te.compute((1,), lambda _: te.sum(window[r], r))], data, goal=goal)
+    assert outcomes["window"] == "ring"
+    assert total[0] == (data[:-2] + data[1:-1] + data[2:]).sum()
+
+
+def test_a_reduction_over_rows_takes_one_row_at_a_time():
+    a, r = te.placeholder((22, 40), "int32"), te.reduce_axis((0, 20))
+    window = window_sum(a, 3)
+    data = integers(22, 40)
+    diagonals, outcomes = run([a, te.compute((16,), lambda x: te.sum(window[r, x + r], r))], data)
+    rows = data[:-2] + data[1:-1] + data[2:]
+    assert outcomes["window"] == "ring"
+    np.testing.assert_array_equal(diagonals, [np.trace(rows, x) for x in range(16)])
+
+
+def test_the_slots_of_an_upsampled_ring_survive_flattening():
+    # The odd column is computed in a loop over rows, whose slot is a modulo of a quotient.
+    a = te.placeholder((42, 18), "int32")
+    small = window_sum(a, 3)
+    k = te.reduce_axis((0, 2))
+    up = te.compute((78, 17), lambda y, x: te.sum(small[y // 2 + k, x] * (k + 2), k), "up")
+    out = te.compute((77, 17), lambda y, x: up[y, x] - 3 * up[y + 1, x])
+    data = integers(42, 18)
+    rows = (data[:-2] + data[1:-1] + data[2:])[:, :17]
+    doubled = (2 * rows[:-1] + 3 * rows[1:]).repeat(2, axis=0)
+    np.testing.assert_array_equal(run([a, out], data, threads=1)[0], doubled[:-1] - 3 * doubled[1:])
+
+
+def test_large_images_are_prefetched_and_stay_right():
+    a = te.placeholder((514, 520), "int32")
+    window = window_sum(a, 3)
+    out = te.compute((510, 520), lambda y, x: window[y, x] - window[y + 2, x])
+    optimized = tr.Optimize(threads=2)(tvm.IRModule.from_expr(te.create_prim_func([a, out])))
+    assert "prefetch" in optimized.script()
+    _, stores, _ = tr.domain_touched_access_map(optimized["main"])[optimized["main"].params[0]]
+    assert stores == []
+    assert tvm.script.from_source(optimized.script())["main"].script().count("prefetch") > 0
+    data = integers(514, 520)
+    rows = data[:-2] + data[1:-1] + data[2:]
+    np.testing.assert_array_equal(run([a, out], data, threads=2)[0], rows[:-2] - rows[2:])
