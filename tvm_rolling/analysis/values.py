@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tvm import tirx
+
 from ..ir.compat import Buffer
 from .terms import FALSE, TRUE, Condition, Oracle, Symbol, Term, Values
 
+WRAPPING = (tirx.Add, tirx.Sub, tirx.Mul)
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 
 

@@ -9,7 +9,7 @@ from tvm import tirx
 from ..analysis.interior import middle, slope_of
 from ..analysis.stages import Stage
 from ..analysis.terms import TRUE, Term, Values, number
-from ..analysis.values import Tensor, Value
+from ..analysis.values import WRAPPING, Tensor, Value, walk
 from . import costs
 from .rows import is_transposed
 
@@ -82,6 +82,8 @@ class Inliner:
 
     def _is_possible(self, producer: Stage, readers: Sequence[Stage]) -> bool:
         if readers and (not producer.is_whole or self._transposes(producer)):
+            return False
+        if readers and any(_may_wrap_in_64_bits(stage.value) for stage in (producer, *readers)):
             return False
         for reader in readers:
             loads = [(load, guard) for load, guard in reader.loads if load.ref is producer.tensor]
@@ -239,6 +241,11 @@ def _is_copy(value: Value) -> bool:
             "load",
         ]
     return value.op in ("load", "const", "given")
+
+
+def _may_wrap_in_64_bits(value: Value) -> bool:
+    """TVM and LLVM assume that these never wrap, and no wider type can do them instead."""
+    return any(node.op in WRAPPING and node.dtype.endswith("int64") for node in walk([value]))
 
 
 def _mixes_channels(stage: Stage) -> bool:

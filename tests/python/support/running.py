@@ -40,10 +40,10 @@ def random_arguments(func, sizes=None):
     ]
 
 
-def run_built(mod, arguments):
-    """The final values of the arrays among `arguments`, from an llvm build."""
+def run_built(mod, arguments, target="llvm"):
+    """The final values of the arrays among `arguments`, from a build."""
     values = [tvm.runtime.tensor(a) if isinstance(a, np.ndarray) else a for a in arguments]
-    tvm.compile(mod, "llvm")["main"](*values)
+    tvm.compile(mod, target).jit()["main"](*values)
     return [value.numpy() for value in values if hasattr(value, "numpy")]
 
 

@@ -25,14 +25,14 @@ def staged(dtype, *formulas):
     return module(a, c, last)
 
 
-def run_inlined(mod, a, c):
-    result = cascaded(mod, "speed", check=False)
+def run_inlined(mod, a, c, target="llvm"):
+    result = cascaded(mod, "speed", target, check=False)
     assert {note.outcome for note in result.notes.values()} == {"inlined"}
     dtypes = [str(param.dtype) for param in mod["main"].params]
     arrays = [
         np.full((3, 19), value, dtype) for value, dtype in zip((a, c, 0), dtypes, strict=True)
     ]
-    return run_built(result.mod, arrays)[-1]
+    return run_built(result.mod, arrays, target)[-1]
 
 
 BIG = np.float32(1e8)
@@ -57,8 +57,12 @@ BIG = np.float32(1e8)
         (lambda t, a, c: a.astype("float16"), lambda t, a, c: t.astype("float32"), 2049, 0, 2048),
     ],
 )
-def test_float_terms_do_not_cancel_across_stages(first, second, a, c, expected):
-    np.testing.assert_array_equal(run_inlined(staged("float32", first, second), a, c), expected)
+@pytest.mark.parametrize("target", ["llvm", "c"])
+def test_float_terms_do_not_cancel_across_stages(first, second, a, c, expected, target):
+    mod = staged("float32", first, second)
+    if target == "c" and "float16" in mod.script():
+        pytest.skip("TVM's C has no float16")
+    np.testing.assert_array_equal(run_inlined(mod, a, c, target), expected)
 
 
 @pytest.mark.parametrize(
@@ -70,10 +74,27 @@ def test_float_terms_do_not_cancel_across_stages(first, second, a, c, expected):
         ("int32", lambda t, a, c: a * 4, lambda t, a, c: t // 4, 1 << 30, 0, 0),
         ("int32", lambda t, a, c: a * 3, lambda t, a, c: t % 3, 1 << 30, 0, 2),
         ("int32", lambda t, a, c: a.astype("int8"), lambda t, a, c: t.astype("int32"), 200, 0, -56),
+        ("uint8", lambda t, a, c: a << 1, lambda t, a, c: t.astype("int32"), 200, 0, 144),
+        ("uint8", lambda t, a, c: ~a, lambda t, a, c: t.astype("int32"), 200, 0, 55),
+        ("uint32", lambda t, a, c: tirx.const(0, "uint32"), lambda t, a, c: t - a, 1, 0, 2**32 - 1),
+        ("uint32", lambda t, a, c: a + c, lambda t, a, c: tirx.min(t, a), 2**32 - 1, 2, 1),
+        ("uint32", lambda t, a, c: a * c, lambda t, a, c: t >> 1, 2**32 - 1, 2**32 - 3, 1),
+        ("int32", lambda t, a, c: a * a * a * c, lambda t, a, c: t >> 1, -(2**31) + 1, 6, 3),
     ],
 )
-def test_integers_wrap_where_they_were_stored(dtype, first, second, a, c, expected):
-    np.testing.assert_array_equal(run_inlined(staged(dtype, first, second), a, c), expected)
+@pytest.mark.parametrize("target", ["llvm", "c"])
+def test_integers_wrap_where_they_were_stored(dtype, first, second, a, c, expected, target):
+    np.testing.assert_array_equal(run_inlined(staged(dtype, first, second), a, c, target), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_nothing_is_inlined_around_sums_of_64_bits(dtype):
+    mod = staged(dtype, lambda t, a, c: a * c, lambda t, a, c: t >> 60)
+    result = cascaded(mod, check=False)
+    assert result.notes["s0"].outcome != "inlined"
+    arrays = [np.full((3, 19), value, dtype) for value in (2**62 + 2**60, 5, 0)]
+    expected = arrays[0] * arrays[1] >> 60
+    np.testing.assert_array_equal(run_built(result.mod, arrays)[-1], expected)
 
 
 @pytest.mark.parametrize(

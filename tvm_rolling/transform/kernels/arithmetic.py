@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import tvm
 from tvm import tirx
 
-from ...analysis.values import Value
-from ...ir.compat import Expr
+from ...analysis.values import WRAPPING, Value
+from ...ir.compat import Expr, Load, op_name
 from ...ir.nodes import item_bytes
-from .memory import NotVectorizable
+from .memory import NotVectorizable, parsable
 
-_WRAPPING = (tirx.Add, tirx.Sub, tirx.Mul)
 _COMPARING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
 _DIVIDING = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+_SPILLING_OVER = ("shift_left", "bitwise_not")
 
 Interval = tuple[int, int]
 
@@ -35,30 +35,27 @@ def literal(node: Value) -> Expr:
     return tirx.const(int(node.ref), node.dtype)
 
 
-def _reinterpret(dtype: str, value: Expr, lanes: int) -> Expr:
-    return tvm.ir.Call("tirx.reinterpret", [value], ret_ty=vector_type(dtype, lanes))
-
-
-def _other_sign(dtype: str) -> str:
-    return dtype[1:] if dtype.startswith("u") else f"u{dtype}"
-
-
 def _hidden(value: Expr, dtype: str, lanes: int) -> Expr:
-    """`value`, such that TVM knows nothing of it. LLVM removes the disguise."""
-    if dtype.startswith("float"):
-        bits = dtype.replace("float", "int")
-        return _reinterpret(dtype, _reinterpret(bits, value, lanes), lanes)
-    # An integer that folds to zero cannot be reinterpreted: TVM takes it for a null pointer.
-    one = _reinterpret(dtype, tirx.IntImm(_other_sign(dtype), 1), 1)
-    return tirx.bitwise_xor(value, spread(tirx.Sub(one, tirx.IntImm(dtype, 1)), lanes))
+    """`value`, such that TVM knows nothing of it. LLVM and C compilers remove the disguise."""
+    # TVM takes a reinterpreted zero for a null pointer, and its C for wider literals is invalid.
+    one = tvm.ir.Call("tirx.reinterpret", [tirx.IntImm("uint8", 1)], ret_ty="int8")
+    zero = spread(tirx.Cast(dtype, tirx.Sub(one, tirx.IntImm("int8", 1))), lanes)
+    # Taking zero away keeps even the sign of a float zero.
+    return tirx.Sub(value, zero) if dtype.startswith("float") else tirx.bitwise_xor(value, zero)
 
 
-def _is_zero(node: Value) -> bool:
+def _truncated(wide: Expr, dtype: str, lanes: int) -> Expr:
+    """The low bits of an int64."""
+    return tirx.Cast(vector_type(dtype, lanes), _hidden(wide, "int64", lanes))
+
+
+def _constant(node: Value) -> float | None:
+    """The number that TVM would fold `node` to, give or take its casts."""
     while node.op is tirx.Cast:
         node = node.args[0]
     if node.op == "index":
-        return node.terms[0].value == 0
-    return node.op == "const" and float(node.ref) == 0
+        return node.terms[0].value
+    return float(node.ref) if node.op == "const" else None
 
 
 class Arithmetic:
@@ -66,70 +63,78 @@ class Arithmetic:
 
     def __init__(self) -> None:
         self._intervals: dict[Value, Interval] = {}
-        self._bits: dict[Expr, Expr] = {}
+        self._before_truncation: dict[Expr, tuple[Expr, Interval]] = {}
 
     def write(self, node: Value, args: Sequence[Expr], lanes: int) -> Expr:
         """`node`, given its arguments as expressions of `lanes` lanes."""
-        op, dtype, args = node.op, vector_type(node.dtype, lanes), list(args)
-        is_float = node.dtype.startswith("float")
-        if op in _DIVIDING or (op is tirx.Mul and is_float):
-            args = [
-                _hidden(a, node.dtype, lanes) if _is_zero(v) else a
-                for v, a in zip(node.args, args, strict=True)
-            ]
-        if op == "call":
-            if lanes > 1 and not tvm.ir.Op.get(node.ref).get_attr("TVectorizable"):
-                raise NotVectorizable
-            if node.ref == "tirx.reinterpret" and "int" in node.args[0].dtype:
-                args = [_hidden(args[0], node.args[0].dtype, lanes)]
-            return tvm.ir.Call(node.ref, args, ret_ty=dtype)
-        if op in _COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
-            # TVM solves tests as if numbers were exact, and refuses a literal that a cast changes.
-            args = [
-                a if v.dtype == "bool" else _hidden(a, v.dtype, lanes)
-                for v, a in zip(node.args, args, strict=True)
-            ]
-        if op in _COMPARING and node.args[0].dtype.startswith("float"):
-            # Operands that look alike would be taken as equal, though they may be NaN.
-            args[0] = _hidden(args[0], node.args[0].dtype, lanes)
+        op, dtype, args = node.op, vector_type(node.dtype, lanes), self._disguise(node, args, lanes)
         if op is tirx.Cast and node.args[0].dtype == "bool" and lanes > 1:
             # TVM cannot generate code for a cast of a vector of truth values.
             return tirx.Select(args[0], *(spread(tirx.const(n, node.dtype), lanes) for n in (1, 0)))
         if op is tirx.Cast:
             return tirx.Cast(dtype, args[0])
-        if op is tirx.Sub and is_float and _may_cancel(*node.args):
+        if op is tirx.Sub and node.dtype.startswith("float") and _may_cancel(*node.args):
             # The same in IEEE arithmetic, and LLVM turns it back into a subtraction.
             return tirx.Add(
                 args[0], tirx.Mul(args[1], spread(tirx.FloatImm(node.dtype, -1), lanes))
             )
-        if op in _WRAPPING and "int" in node.dtype and not self._fits(node):
+        if op in WRAPPING and "int" in node.dtype and not self._fits(node):
             return self._wrapping(node, args, lanes)
-        return op(*args)
+        if op == "call" and lanes > 1 and not tvm.ir.Op.get(node.ref).get_attr("TVectorizable"):
+            raise NotVectorizable
+        result = tvm.ir.Call(node.ref, args, ret_ty=dtype) if op == "call" else op(*args)
+        if "int" in node.dtype and op_name(result) in _SPILLING_OVER:
+            # C would keep the bits that a store drops, and TVM's bounds assume there are none.
+            return _truncated(tirx.Cast(vector_type("int64", lanes), result), node.dtype, lanes)
+        return result
+
+    def _disguise(self, node: Value, args: Sequence[Expr], lanes: int) -> list[Expr]:
+        """The arguments of `node`, with those hidden that TVM would reason about wrongly."""
+        op, constants = node.op, [_constant(arg) for arg in node.args]
+        times = [0] * len(args)
+        if op in _DIVIDING or (op is tirx.Mul and node.dtype.startswith("float")):
+            times = [int(constant == 0) for constant in constants]
+        if op in _COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
+            # TVM solves tests as if numbers were exact, and refuses a literal that a cast changes.
+            times = [1] * len(args)
+        if op in _COMPARING and node.args[0].dtype.startswith("float"):
+            # Operands that look alike would be taken as equal, though they may be NaN.
+            times[0] = 2
+        is_reinterpreted = node.ref == "tirx.reinterpret" and "int" in node.args[0].dtype
+        if args and (is_reinterpreted or (op is not tirx.Cast and None not in constants)):
+            # TVM refuses to fold literals whose result is out of range.
+            times[0] = max(times[0], 1)
+        disguised = list(args)
+        if len(args) == 2 and all(isinstance(arg, Load) for arg in args):
+            disguised[0] = parsable(args[0])
+        for position, arg in enumerate(node.args):
+            for _ in range(times[position] if arg.dtype != "bool" else 0):
+                disguised[position] = _hidden(disguised[position], arg.dtype, lanes)
+        return disguised
 
     def _wrapping(self, node: Value, args: Sequence[Expr], lanes: int) -> Expr:
-        """The operation on unsigned bits, behind a disguise that hides its range.
+        """An operation that may wrap, done in 64 bits and truncated. LLVM narrows it again.
 
-        A chain of them is disguised only at its end, so that a long sum nests no calls.
+        TVM tells LLVM that operations of 32 bits or more never wrap, even unsigned ones. A chain
+        is truncated only at its end, so that a long sum nests no calls.
         """
-        dtype, unsigned = node.dtype, f"u{node.dtype.lstrip('u')}"
-
-        def bits_of(value: Value, expr: Expr) -> Expr:
-            if dtype == unsigned or expr in self._bits:
-                return self._bits.get(expr, expr)
-            may_be_zero = _is_zero(value) if value.op == "const" else value.op != "load"
-            safe = _hidden(expr, dtype, lanes) if may_be_zero else expr
-            return _reinterpret(unsigned, safe, lanes)
-
-        a, b = map(bits_of, node.args, args)
-        if dtype == unsigned:
-            # TVM refuses to fold a subtraction of unsigned literals that wraps.
-            bits = node.op(a, _hidden(b, dtype, lanes) if node.op is tirx.Sub else b)
-            result = _hidden(bits, dtype, lanes)
-        else:
-            bits = node.op(a, b)
-            result = _reinterpret(dtype, _hidden(bits, unsigned, lanes), lanes)
-        self._bits[result] = bits
-        return result
+        if item_bytes(node.dtype) == 8:
+            return node.op(*args)  # as the stage was written: nothing is inlined around these
+        wide = vector_type("int64", lanes)
+        fresh = [
+            (tirx.Cast(wide, arg), self._interval(value))
+            for value, arg in zip(node.args, args, strict=True)
+        ]
+        chained = [self._before_truncation.get(a, own) for a, own in zip(args, fresh, strict=True)]
+        for (a, of_a), (b, of_b) in (chained, fresh):
+            interval = _combined(node.op, of_a, of_b)
+            if _within(interval, "int64"):
+                result = _truncated(node.op(a, b), node.dtype, lanes)
+                self._before_truncation[result] = node.op(a, b), interval
+                return result
+        # Only a product of two uint32 gets here.
+        product = tirx.Mul(*(tirx.Cast(vector_type("uint64", lanes), arg) for arg in args))
+        return tirx.Cast(vector_type(node.dtype, lanes), _hidden(product, "uint64", lanes))
 
     def _fits_cast(self, node: Value) -> bool:
         source = node.args[0]
@@ -140,16 +145,13 @@ class Arithmetic:
         return not source.dtype.startswith("float") and self._fits(node)
 
     def _fits(self, node: Value) -> bool:
-        low, high = self._unwrapped(node)
-        least, most = _range_of(node.dtype)
-        return least <= low and high <= most
+        return _within(self._unwrapped(node), node.dtype)
 
     def _interval(self, node: Value) -> Interval:
         """Bounds on an integer. Arguments are written before their users, so this is shallow."""
         if node not in self._intervals:
-            low, high = self._unwrapped(node)
-            least, most = _range_of(node.dtype)
-            self._intervals[node] = (low, high) if least <= low and high <= most else (least, most)
+            exact = self._unwrapped(node)
+            self._intervals[node] = exact if _within(exact, node.dtype) else _range_of(node.dtype)
         return self._intervals[node]
 
     def _unwrapped(self, node: Value) -> Interval:
@@ -157,16 +159,25 @@ class Arithmetic:
             return int(node.ref), int(node.ref)
         if node.op is tirx.Cast and not node.args[0].dtype.startswith("float"):
             return self._interval(node.args[0])
-        if node.op not in (*_WRAPPING, tirx.Min, tirx.Max):
+        if node.op not in (*WRAPPING, tirx.Min, tirx.Max):
             return _range_of(node.dtype)
-        (a, b), (c, d) = map(self._interval, node.args)
-        if node.op is tirx.Mul:
-            products = (a * c, a * d, b * c, b * d)
-            return min(products), max(products)
-        if node.op in (tirx.Min, tirx.Max):
-            pick = min if node.op is tirx.Min else max
-            return pick(a, c), pick(b, d)
-        return (a + c, b + d) if node.op is tirx.Add else (a - d, b - c)
+        return _combined(node.op, *map(self._interval, node.args))
+
+
+def _combined(op: type, first: Interval, second: Interval) -> Interval:
+    (a, b), (c, d) = first, second
+    if op is tirx.Mul:
+        products = (a * c, a * d, b * c, b * d)
+        return min(products), max(products)
+    if op in (tirx.Min, tirx.Max):
+        pick = min if op is tirx.Min else max
+        return pick(a, c), pick(b, d)
+    return (a + c, b + d) if op is tirx.Add else (a - d, b - c)
+
+
+def _within(interval: Interval, dtype: str) -> bool:
+    least, most = _range_of(dtype)
+    return least <= interval[0] and interval[1] <= most
 
 
 def _range_of(dtype: str) -> Interval:

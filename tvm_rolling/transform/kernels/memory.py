@@ -52,6 +52,12 @@ def shuffle(vectors: Sequence[Expr], picks: Sequence[int]) -> Expr:
     return tirx.Shuffle(list(vectors) * copies, [tirx.IntImm("int32", pick) for pick in picks])
 
 
+def parsable(value: Expr) -> Expr:
+    """TVM 0.26 prints a bare vector load as a slice, which it cannot bind, or add to another."""
+    lanes = value.ty.dtype.lanes
+    return shuffle([value], range(lanes)) if lanes > 1 and isinstance(value, Load) else value
+
+
 def bind_value(builder: Builder, value: Expr) -> Expr:
     """Compute `value` once, in a variable whose type TVMScript can name. LLVM drops any padding."""
     dtype = value.ty.dtype
@@ -60,9 +66,7 @@ def bind_value(builder: Builder, value: Expr) -> Expr:
         return value
     named = next((count for count in _NAMED_LANES if count >= lanes), lanes)
     if named == lanes:
-        # TVM 0.26 prints a bare vector load as a slice, which it cannot bind when it parses.
-        is_slice = lanes > 1 and isinstance(value, Load)
-        return builder.bind(shuffle([value], range(lanes)) if is_slice else value, "v")
+        return builder.bind(parsable(value), "v")
     padding = [tirx.Broadcast(tirx.const(0, scalar), lanes)] * ((named - 1) // lanes)
     wide = builder.bind(shuffle([value, *padding], range(named)), "v")
     return shuffle([wide], range(lanes))
