@@ -1,5 +1,6 @@
 """Rolling buffers, in-place reuse and one packed arena for Apache TVM."""
 
+from . import ir as _ir  # noqa: F401  (checks the TVM release before anything uses it)
 from .analysis.effects import call_effects
 from .analysis.regions import domain_touched, domain_touched_access_map
 from .arena import SymbolTable, pack

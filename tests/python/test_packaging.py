@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -25,7 +23,6 @@ def test_a_newer_tvm_is_explained_at_import(tmp_path):
     assert_explained("0.28.dev0", "import tvm; tvm.__version__ = '0.28.dev0'", tmp_path)
 
 
-@pytest.mark.xfail(reason="tvm.tirx is imported before ir.compat checks the version")
 def test_an_older_tvm_is_explained_before_any_of_it_is_used(tmp_path):
     (tmp_path / "tvm.py").write_text("__version__ = '0.14.0'\n")
     assert_explained("0.14.0", "import tvm", tmp_path)

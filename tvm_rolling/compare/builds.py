@@ -7,6 +7,7 @@ from tvm import relax, s_tir, tirx
 
 from ..ir.blocks import map_nodes
 from ..ir.build import cast, is_register, loop, sequence
+from ..ir.calls import isolate_calls
 from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt, Target
 from ..ir.nodes import dtype_of
 
@@ -35,7 +36,8 @@ def build_optimized(mod: IRModule, target: Target) -> Any:
 
 def _literal_pipeline() -> tuple[Any, ...]:
     stock, *finalizers = s_tir.pipeline.default_s_tir_pipeline()
-    passes = [tirx.transform.Apply(_serial), stock, tirx.transform.Apply(_scoped)]
+    apply = tirx.transform.Apply
+    passes = [apply(_serial), apply(isolate_calls), stock, apply(_scoped)]
     return (tvm.transform.Sequential(passes), *finalizers)
 
 

@@ -3,15 +3,9 @@
 from typing import Any, TypeAlias
 
 import tvm
+from tvm import s_tir, tirx
 
-_RELEASE = ".".join(tvm.__version__.split(".")[:2])
-if _RELEASE not in ("0.26", "0.27"):
-    raise ImportError(
-        f"tvm_rolling needs apache-tvm 0.26 or 0.27, but {tvm.__version__} is installed. "
-        "Run: pip install 'apache-tvm>=0.26,<0.28'"
-    )
-
-from tvm import s_tir, tirx  # noqa: E402  (older releases have neither)
+from . import RELEASE
 
 # TVM ships no types; these say what a value is to the reader.
 Buffer: TypeAlias = Any
@@ -21,7 +15,7 @@ PrimFunc: TypeAlias = Any
 Stmt: TypeAlias = Any
 Target: TypeAlias = Any
 
-HAS_NATIVE_MUTATOR = _RELEASE == "0.26"
+HAS_NATIVE_MUTATOR = RELEASE == "0.26"
 
 if HAS_NATIVE_MUTATOR:
     from tvm.arith import Analyzer

@@ -55,7 +55,7 @@ def choose_rows(stages: Sequence[Stage]) -> dict[Tensor, int | None]:
     mixed: list[tuple[Tensor, int]] = []
     for stage in stages:
         steps = {step.symbol for reduction in stage.reductions for step in reduction.ref}
-        seen: dict[tuple[Tensor, int], set[Term]] = defaultdict(set)
+        seen: dict[tuple[Tensor, int, int], set[Term]] = defaultdict(set)
         for load, _ in stage.loads:
             if len(stage.inputs) > 1:
                 mixed += [(load.ref, i) for i, t in enumerate(load.terms) if t.symbol in steps]
@@ -65,8 +65,8 @@ def choose_rows(stages: Sequence[Stage]) -> dict[Tensor, int | None]:
                     continue
                 if load.ref in produced:
                     classes.join((load.ref, theirs), (stage.tensor, ours))
-                seen[load.ref, ours].add(term)
-                if len(seen[load.ref, ours]) > 1 or not term.symbols.isdisjoint(steps):
+                seen[load.ref, theirs, ours].add(term)
+                if len(seen[load.ref, theirs, ours]) > 1 or not term.symbols.isdisjoint(steps):
                     windowed.append((stage.tensor, ours))
     windows = {classes.find(member) for member in windowed}
     channels = {classes.find(member) for member in mixed}

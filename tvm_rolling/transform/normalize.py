@@ -12,6 +12,7 @@ from ..analysis.program import Program
 from ..errors import RollingError
 from ..ir.blocks import all_statements, has_nested_offsets, lower_blocks, map_nodes
 from ..ir.build import buffer_like, nothing, sequence, with_body
+from ..ir.calls import isolate_calls
 from ..ir.compat import Buffer, PrimFunc, SBlock, Stmt, buffer_of
 from ..ir.limits import check_limits
 from ..ir.mutator import Editor, mutator
@@ -80,7 +81,9 @@ def normalize(func: PrimFunc) -> Normal:
     blocks = [stmt for stmt in all_statements(func.body) if isinstance(stmt, SBlock)]
     owned = [buffer for block in blocks for buffer in block.alloc_buffers]
     marked, misread = _marked(func), has_nested_offsets(func.body)
-    func = lower_blocks(func)
+    lowered = lower_blocks(func)
+    func = isolate_calls(lowered)
+    misread = misread or func is not lowered
     model = Model(Program(func))
     if model.program.unmodelled:
         raise RollingError(f"{model.program.unmodelled}, which the analysis does not model.")

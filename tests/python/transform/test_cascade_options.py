@@ -4,10 +4,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
+import numpy as np
 import pytest
 import tvm
 from stencils import cascaded, chain_module
-from support.running import apply_checked
+from support.running import apply_checked, run_built
 
 import tvm_rolling as tr
 
@@ -133,7 +134,13 @@ def test_a_call_between_functions_sees_whole_buffers():
     mod = tvm.script.from_source(CALLS, {"T": tvm.script.tirx, "I": tvm.script.ir})
     result = cascaded(mod)
     assert {result.notes[name].outcome for name in "ad"} <= {"ring", "inlined"}
-    tr.compare(mod, tr.Optimize()(mod), rounds=1)
+    image = np.arange(160, dtype="float32").reshape(20, 8) % 7
+    b = 3 * (image + np.vstack([image[:1], image[:-1]]))
+    d = (b + b[::-1]) * (b + b[::-1])[:, ::-1]
+    for optimized in (result.mod, tr.Optimize()(mod), tr.Optimize()(tr.Optimize()(mod))):
+        assert optimized.script().count("compute_scope") == 1
+        out = run_built(optimized, [image, np.zeros((18, 8), "float32")])[1]
+        np.testing.assert_array_equal(out, d[:-2] + d[2:])
 
 
 def test_every_function_of_a_module_is_cascaded():
