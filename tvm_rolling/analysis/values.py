@@ -11,7 +11,11 @@ from tvm import tirx
 from ..ir.compat import Buffer
 from .terms import FALSE, TRUE, Condition, Oracle, Symbol, Term, Values
 
+COMPARING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
+INDEX_TYPES = ("int32", "int64")
 WRAPPING = (tirx.Add, tirx.Sub, tirx.Mul)
+# TVM goes through the operands of these twice, and of a cast to an index type.
+_VISITED_TWICE = (*COMPARING, tirx.FloorDiv, tirx.FloorMod)
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 
 
@@ -61,7 +65,18 @@ class Value:
     ========  =========================================================================
     """
 
-    __slots__ = ("args", "dtype", "nesting", "op", "pool", "ref", "size", "symbols", "terms")
+    __slots__ = (
+        "args",
+        "doublings",
+        "dtype",
+        "nesting",
+        "op",
+        "pool",
+        "ref",
+        "size",
+        "symbols",
+        "terms",
+    )
 
     def __init__(
         self,
@@ -81,16 +96,19 @@ class Value:
             terms,
         )
         symbols = ref.symbols if op == "test" else _NO_SYMBOLS
-        size, nesting = 1, 0
+        size, nesting, doublings = 1, 0, 0
         for term in terms:
             symbols |= term.symbols
         for arg in args:
             symbols |= arg.symbols
             size += arg.size
             nesting = max(nesting, arg.nesting)
+            doublings = max(doublings, arg.doublings)
         self.symbols: frozenset[Symbol] = symbols
         self.size: int = size  # as a tree, which is how TVM will see it
         self.nesting: int = nesting + (op in ("if", "call"))
+        doubles = op in _VISITED_TWICE or (op is tirx.Cast and dtype in INDEX_TYPES)
+        self.doublings: int = doublings + doubles
 
     def with_args(self, args: tuple[Value, ...]) -> Value:
         if args == self.args:

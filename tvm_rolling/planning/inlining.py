@@ -16,6 +16,7 @@ from .rows import is_transposed
 # TVM works on trees, and its time grows faster than their size.
 _MAX_SIZE = 600
 _MAX_NESTING = 40
+_MAX_DOUBLINGS = 3
 _MAX_LOADS = 256
 
 Element = tuple[Tensor, tuple[Term, ...]]
@@ -88,6 +89,9 @@ class Inliner:
         for reader in readers:
             loads = [(load, guard) for load, guard in reader.loads if load.ref is producer.tensor]
             if producer.value.nesting + reader.value.nesting > _MAX_NESTING:
+                return False
+            doublings = producer.value.doublings, reader.value.doublings
+            if all(doublings) and sum(doublings) > _MAX_DOUBLINGS:
                 return False
             if any(is_transposed(reader, load) and producer.inputs for load, _ in loads):
                 return False

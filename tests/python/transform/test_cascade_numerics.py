@@ -153,3 +153,24 @@ def test_offsets_past_two_to_the_31_are_64_bits_wide(goal):
     source = code.mod.inspect_source()
     offsets = [line for line in source.splitlines() if re.search(r"\* \S*40000", line)]
     assert offsets and all("* (int64_t)40000" in line for line in offsets)
+
+
+@pytest.mark.parametrize("target", ["llvm", "c"])
+@pytest.mark.parametrize(
+    ("dtype", "formula"),
+    [
+        ("int32", lambda v, a, c: v * a + c),
+        ("int32", lambda v, a, c: (v * 77 + 3) // 5),
+        ("float32", lambda v, a, c: (v + c).astype("int32").astype("float32")),
+        ("float32", lambda v, a, c: (v < c).astype("float32")),
+    ],
+    ids=["polynomial", "quotients", "casts", "tests"],
+)
+def test_long_chains_do_not_become_nests_that_tvm_takes_exponential_time_on(dtype, formula, target):
+    arrays = [np.full((3, 19), value, dtype) for value in (1001, 7, 0)]
+    expected = a = arrays[0]
+    for _ in range(30):
+        expected = formula(expected, a, arrays[1])
+    with tvm.target.Target(target):
+        result = tr.Optimize()(staged(dtype, *[formula] * 30))
+    np.testing.assert_array_equal(run_built(result, arrays, target)[-1], expected)

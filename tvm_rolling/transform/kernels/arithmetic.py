@@ -5,18 +5,19 @@ TVM would take liberties with that: cancel float terms, or assume that integers 
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import tvm
 from tvm import tirx
 
-from ...analysis.values import WRAPPING, Value
+from ...analysis.values import COMPARING, INDEX_TYPES, WRAPPING, Value
 from ...ir.compat import Expr, Load, op_name
 from ...ir.nodes import item_bytes
 from .memory import NotVectorizable, parsable
 
-_COMPARING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
 _DIVIDING = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 _SPILLING_OVER = ("shift_left", "bitwise_not")
+_SMALL_VALUE = 5
 
 Interval = tuple[int, int]
 
@@ -44,9 +45,24 @@ def _hidden(value: Expr, dtype: str, lanes: int) -> Expr:
     return tirx.Sub(value, zero) if dtype.startswith("float") else tirx.bitwise_xor(value, zero)
 
 
-def _truncated(wide: Expr, dtype: str, lanes: int) -> Expr:
-    """The low bits of an int64."""
-    return tirx.Cast(vector_type(dtype, lanes), _hidden(wide, "int64", lanes))
+def _resized(hidden: Expr, dtype: str, lanes: int, source: Value) -> Expr:
+    """An integer as another type. Nests of plain casts to an index type take TVM exponential
+    time, so a large value goes by way of the unsigned type."""
+    if lanes > 1 or dtype not in INDEX_TYPES or source.size <= _SMALL_VALUE:
+        return tirx.Cast(vector_type(dtype, lanes), hidden)
+    return tvm.ir.Call("tirx.reinterpret", [tirx.Cast(f"u{dtype}", hidden)], ret_ty=dtype)
+
+
+def _widened(expr: Expr, node: Value, lanes: int) -> Expr:
+    """`expr`, which computes `node`, as an int64."""
+    if lanes > 1 or node.size <= _SMALL_VALUE:
+        return tirx.Cast(vector_type("int64", lanes), expr)
+    return _resized(_hidden(expr, node.dtype, lanes), "int64", lanes, node)
+
+
+def _truncated(wide: Expr, node: Value, lanes: int) -> Expr:
+    """The low bits of an int64, in the type of `node`."""
+    return _resized(_hidden(wide, "int64", lanes), node.dtype, lanes, node)
 
 
 def _constant(node: Value) -> float | None:
@@ -85,7 +101,7 @@ class Arithmetic:
         result = tvm.ir.Call(node.ref, args, ret_ty=dtype) if op == "call" else op(*args)
         if "int" in node.dtype and op_name(result) in _SPILLING_OVER:
             # C would keep the bits that a store drops, and TVM's bounds assume there are none.
-            return _truncated(tirx.Cast(vector_type("int64", lanes), result), node.dtype, lanes)
+            return _truncated(_widened(result, node, lanes), node, lanes)
         return result
 
     def _disguise(self, node: Value, args: Sequence[Expr], lanes: int) -> list[Expr]:
@@ -94,10 +110,10 @@ class Arithmetic:
         times = [0] * len(args)
         if op in _DIVIDING or (op is tirx.Mul and node.dtype.startswith("float")):
             times = [int(constant == 0) for constant in constants]
-        if op in _COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
+        if op in COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
             # TVM solves tests as if numbers were exact, and refuses a literal that a cast changes.
             times = [1] * len(args)
-        if op in _COMPARING and node.args[0].dtype.startswith("float"):
+        if op in COMPARING and node.args[0].dtype.startswith("float"):
             # Operands that look alike would be taken as equal, though they may be NaN.
             times[0] = 2
         is_reinterpreted = node.ref == "tirx.reinterpret" and "int" in node.args[0].dtype
@@ -120,21 +136,20 @@ class Arithmetic:
         """
         if item_bytes(node.dtype) == 8:
             return node.op(*args)  # as the stage was written: nothing is inlined around these
-        wide = vector_type("int64", lanes)
         fresh = [
-            (tirx.Cast(wide, arg), self._interval(value))
+            (_widened(arg, value, lanes), self._interval(value))
             for value, arg in zip(node.args, args, strict=True)
         ]
         chained = [self._before_truncation.get(a, own) for a, own in zip(args, fresh, strict=True)]
-        for (a, of_a), (b, of_b) in (chained, fresh):
+        for (a, of_a), (b, of_b) in product(*zip(chained, fresh, strict=True)):
             interval = _combined(node.op, of_a, of_b)
             if _within(interval, "int64"):
-                result = _truncated(node.op(a, b), node.dtype, lanes)
+                result = _truncated(node.op(a, b), node, lanes)
                 self._before_truncation[result] = node.op(a, b), interval
                 return result
         # Only a product of two uint32 gets here.
-        product = tirx.Mul(*(tirx.Cast(vector_type("uint64", lanes), arg) for arg in args))
-        return tirx.Cast(vector_type(node.dtype, lanes), _hidden(product, "uint64", lanes))
+        full = tirx.Mul(*(tirx.Cast(vector_type("uint64", lanes), arg) for arg in args))
+        return tirx.Cast(vector_type(node.dtype, lanes), _hidden(full, "uint64", lanes))
 
     def _fits_cast(self, node: Value) -> bool:
         source = node.args[0]
