@@ -3,7 +3,7 @@
 from collections import ChainMap, Counter
 from collections.abc import Iterable, MutableMapping, Sequence
 from contextlib import ExitStack
-from itertools import product
+from itertools import chain, product, zip_longest
 
 from tvm import tirx
 
@@ -54,7 +54,9 @@ class TileWriter:
 
     def _write_all(self, values: Sequence[Value], known: Known, bind: bool) -> list[Expr]:
         """Bind the nodes that are used more than once and, if `bind`, the values themselves."""
-        nodes = list(walk(values, lambda node: () if node in known else self._eager(node)))
+        # The points advance in step, so what they share leaves its register soon.
+        walks = [walk([v], lambda n: () if n in known else self._eager(n)) for v in values]
+        nodes = list(filter(None, chain.from_iterable(zip_longest(*walks))))
         uses = Counter(
             arg
             for node in walk(values, lambda n: () if n in known else n.args)
