@@ -129,6 +129,14 @@ def test_a_guarded_division_does_not_trap():
     np.testing.assert_array_equal(run_inlined(mod, 5, 0), 7)
 
 
+def test_a_division_that_occurs_twice_stays_behind_its_guard():
+    def guarded(t, a, c):
+        return tirx.if_then_else(c > 1, t // c, t) + tirx.if_then_else(c > 2, t // c, a)
+
+    mod = staged("int32", lambda t, a, c: a + 1, guarded)
+    np.testing.assert_array_equal(run_inlined(mod, 5, 0), 11)
+
+
 @pytest.mark.parametrize("goal", ["speed", "memory"])
 def test_a_sum_keeps_its_order(goal):
     source, y, x = image(40, 9), te.reduce_axis((0, 40), "y"), te.reduce_axis((0, 9), "x")

@@ -110,6 +110,9 @@ class Arithmetic:
         times = [0] * len(args)
         if op in _DIVIDING or (op is tirx.Mul and node.dtype.startswith("float")):
             times = [int(constant == 0) for constant in constants]
+        if op in _DIVIDING and "int" in node.dtype and constants[1] in (None, -1):
+            # TVM would hoist a division of plain variables out of the test that guards it.
+            times[1] = 1
         if op in COMPARING or (op is tirx.Cast and not self._fits_cast(node)):
             # TVM solves tests as if numbers were exact, and refuses a literal that a cast changes.
             times = [1] * len(args)
