@@ -129,12 +129,12 @@ def test_a_guarded_division_does_not_trap():
     np.testing.assert_array_equal(run_inlined(mod, 5, 0), 7)
 
 
-def test_a_division_that_occurs_twice_stays_behind_its_guard():
+def test_a_division_of_a_literal_stays_behind_its_guard():
     def guarded(t, a, c):
-        return tirx.if_then_else(c > 1, t // c, t) + tirx.if_then_else(c > 2, t // c, a)
+        return tirx.if_then_else(c > 1, t // c, t)
 
-    mod = staged("int32", lambda t, a, c: a + 1, guarded)
-    np.testing.assert_array_equal(run_inlined(mod, 5, 0), 11)
+    mod = staged("int32", lambda t, a, c: tirx.const(3, "int32"), guarded)
+    np.testing.assert_array_equal(run_inlined(mod, 5, 0), 3)
 
 
 @pytest.mark.parametrize("goal", ["speed", "memory"])

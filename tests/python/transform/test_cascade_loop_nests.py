@@ -1,0 +1,91 @@
+"""Hand-written nests that look like stages. Cascade must read each one rightly, or leave it."""
+
+import pytest
+from memory_programs import array, checked, program
+
+import tvm_rolling as tr
+
+FILL = "for i in range(16):\n B[i] = A[i] * 2 + i\n"
+COPY = "for i in range(16):\n C[i] = A[15 - i] + 1\n"
+DRAIN = "for i in range(16):\n Out[i] = C[i] * 3 + B[T.max(i - 1, 0)]\n"
+
+NESTS = {
+    "a scan": "for i in range(1, 16):\n C[i] = C[i - 1] + B[i]",
+    "an update in place": "for i in range(16):\n C[i] = C[i] * 2 + B[i]",
+    "a part of the buffer": "for i in range(4, 9):\n C[i] = B[i]",
+    "a scatter": "for i in range(8):\n C[i * 2] = B[i]",
+    "a scatter by data": "for i in range(16):\n C[A[i] % 16] = B[i]",
+    "a guard on the index": "for i in range(16):\n if i % 3 == 0:\n  C[i] = B[i]",
+    "a guard on data": "for i in range(16):\n if A[i] > 0:\n  C[i] = B[i]",
+    "the last of many stores": "for k, i in T.grid(3, 16):\n C[i] = B[i] + k",
+    "a triangle": "for i in range(16):\n C[i] = 0\n for k in range(i):\n  C[i] += B[k]",
+    "no steps": "for i in range(16):\n C[i] = 1\n for k in range(n - 3):\n  C[i] += B[i]",
+    "a restart without steps": """
+for i in range(16):
+ C[i] = 1
+ for k in range(n - 3):
+  if k == 0:
+   C[i] = 5
+  C[i] += B[i]""",
+    "a restart in the middle": """
+for i in range(16):
+ C[i] = 1
+ for k in range(4):
+  if k == 2:
+   C[i] = 5
+  C[i] += B[i] * k""",
+    "a reduction in a reduction": """
+for i in range(16):
+ C[i] = 1
+ for k in range(2):
+  C[i] = C[i] * 2
+  for j in range(3):
+   C[i] += B[i] + j""",
+    "a guarded reduction": """
+for i in range(16):
+ C[i] = 1
+ if A[i] > 0:
+  for k in range(3):
+   C[i] += B[i] + k""",
+    "a binding of the old value": """
+for i in range(16):
+ C[i] = B[i]
+ old = T.bind(C[i])
+ C[i] = 7
+ C[i] = C[i] + old""",
+    "a test of the old value around a loop": """
+for k in range(1):
+ C[0] = A[0]
+ if C[0] > -99:
+  for j in range(3):
+   C[0] = C[0] - 200""",
+    "a read of a neighbour": "for i in range(16):\n C[i] = B[i]\n C[i] = C[i] + C[15 - i]",
+    "stores to different parts": """
+for i in range(8):
+ C[i] = B[i]
+ C[i + 8] = B[i] * 5""",
+    "two buffers": "for i in range(16):\n C[i] = B[i]\n B[i] = C[i] + 1",
+    "a rewritten operand": "for i in range(16):\n B[i] = C[15 - i]",
+    "a view": "V = T.decl_buffer((8,), 'int32', data=C.data, elem_offset=4)\n"
+    "for i in range(8):\n V[i] = B[i]",
+}
+
+
+@pytest.mark.parametrize("name", NESTS)
+def test_a_nest_between_stages(name):
+    """`C` has values beforehand, so that a store which is dropped or invented shows."""
+    body = f"{COPY}{FILL}{NESTS[name]}\n{DRAIN}"
+    checked(program(body, noalias=True, B=array(), C=array()), tr.Cascade("memory"))
+
+
+def test_a_buffer_that_other_code_reads_stays_whole():
+    body = f"{FILL}for i in range(16):\n C[i] = B[i] + 1\n"
+    body += "for i in T.unroll(16):\n Out[i] = C[i] + B[15 - i]"
+    _, notes = checked(program(body, noalias=True, B=array(), C=array()), tr.Cascade("memory"))
+    assert notes["B"].outcome == notes["C"].outcome == "kept"
+
+
+def test_a_buffer_that_is_partly_written_is_not_inlined():
+    body = "for i in range(2, 14):\n B[i] = A[i]\nfor i in range(2, 14):\n Out[i] = B[i] + 1"
+    _, notes = checked(program(body, noalias=True, B=array()), tr.Cascade("memory"))
+    assert notes["B"].outcome != "inlined"
