@@ -53,21 +53,3 @@ class TermWriter:
         if atom.op == "select":
             return tirx.Select(self.condition(atom.args[0]), *map(self.term, atom.args[1:]))
         return _ATOMS[atom.op](*map(self.term, atom.args))
-
-
-class IndexWriter(TermWriter):
-    """Writes terms that end up in indices.
-
-    TVM's FlattenBuffer miscompiles some nests of ``//`` and ``%``: it takes
-    ``((i + 1) // 2 + t + 1) % 3`` for ``((i + 1) // 2 + t) % 3``. It leaves alone an index with
-    an operation that it does not know, and LLVM removes ``| 0``.
-    """
-
-    def _atom(self, atom: Atom) -> Expr:
-        value = super()._atom(atom)
-        if atom.op not in ("div", "mod") or atom in self._names or not self._is_risky(atom):
-            return value
-        return tirx.bitwise_or(value, self.term(0))
-
-    def _is_risky(self, atom: Atom) -> bool:
-        return any(part.op != "symbol" for part, _ in atom.args[0].parts)

@@ -37,9 +37,12 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
         s_tir.transform.LowerOpaqueBlock(),
         tirx.transform.ConvertSSA(),
     ]
-    if not any(isinstance(stmt, SBlock) for stmt in all_statements(func.body)):
+    blocks = [stmt for stmt in all_statements(func.body) if isinstance(stmt, SBlockRealize)]
+    if not blocks:
         passes.insert(0, passes.pop())  # the others reject a variable that is bound twice
-    mod = tvm.IRModule({"main": func})
+    mixed = any(not _well_typed(block).same_as(block) for block in blocks)
+    typed = func.with_body(map_nodes(func.body, SBlockRealize, _well_typed)) if mixed else func
+    mod = tvm.IRModule({"main": typed})
     try:
         # A context of its own keeps these steps from the user's instruments and disabled_pass.
         with tvm.transform.PassContext():
@@ -48,6 +51,14 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
         cause = str(error).strip().splitlines()[-1]
         raise RollingError(f"TVM cannot lower the function's blocks ({cause}).") from error
     return func.with_body(_FromZero().visit_stmt(body))
+
+
+def _well_typed(block: Stmt) -> Stmt:
+    """Schedules bind int32 values to int64 axes, and the reverse. Lowering adds no cast."""
+    dtypes = [dtype_of(axis.var) for axis in block.block.iter_vars]
+    if dtypes == list(map(dtype_of, block.iter_values)):
+        return block
+    return SBlockRealize(list(map(cast, block.iter_values, dtypes)), block.predicate, block.block)
 
 
 def in_empty_root(func: PrimFunc) -> PrimFunc:

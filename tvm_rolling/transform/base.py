@@ -5,6 +5,7 @@ from tvm import tirx
 from ..errors import RollingError
 from ..ir.blocks import in_empty_root, without_empty_root
 from ..ir.compat import IRModule, PrimFunc
+from ..ir.divisions import shield_divisions
 from ..ir.limits import stack_headroom
 from ..ir.notes import Notes
 from ..ir.target import is_cpu, target_of
@@ -46,6 +47,7 @@ class FunctionPass:
                 notes.remark(f"left as it is: {error}")
                 return notes.attach(func)
             result = self.rewrite(normal, notes, mod)
-            if result is None:
-                return notes.attach(normal.func if normal.repaired else func)
-            return remember(notes.attach(result))
+            if result is not None:
+                return remember(notes.attach(shield_divisions(result)))
+            safe = shield_divisions(normal.func)
+            return notes.attach(safe if normal.repaired or safe is not normal.func else func)

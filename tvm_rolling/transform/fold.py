@@ -11,7 +11,7 @@ from ..analysis.model import Model
 from ..analysis.program import Site
 from ..analysis.rolling import Ring
 from ..analysis.terms import INF, TRUE, Condition, Term
-from ..analysis.to_tir import IndexWriter
+from ..analysis.to_tir import TermWriter
 from ..analysis.warmup import WarmUp
 from ..ir.blocks import bind_counter
 from ..ir.build import allocate_pinned, buffer_like, cast, nothing, pinned_by, sequence, with_body
@@ -86,7 +86,7 @@ class Fold(Editor):
     @staticmethod
     def _write(access: Access, terms: Sequence[Term | None]) -> list[Expr]:
         sizes = zip(terms, access.buffer.shape, strict=True)
-        return [IndexWriter(dtype_of(size)).term(term) for term, size in sizes if term is not None]
+        return [TermWriter(dtype_of(size)).term(term) for term, size in sizes if term is not None]
 
     def _fold(
         self, access: Access, terms: Sequence[Term | None], indices: list[Expr]
@@ -95,7 +95,7 @@ class Fold(Editor):
         for axis, (term, window) in enumerate(zip(terms, ring.windows, strict=True)):
             dtype, _, lanes = dtype_of(indices[axis]).partition("x")
             if window is not None and term is not None and not lanes and _is_plain(window.start):
-                indices[axis] = IndexWriter(dtype).term(term - window.start)
+                indices[axis] = TermWriter(dtype).term(term - window.start)
             elif window is not None:
                 indices[axis] = indices[axis] - self._bound(access, window.start, dtype, "start")
             elif axis == ring.axis and (term is None or lanes):
@@ -106,7 +106,7 @@ class Fold(Editor):
 
     def _bound(self, access: Access, term: Term, dtype: str, role: str) -> Expr:
         """`term`, computed once in the outermost loop that fixes it."""
-        value = IndexWriter(dtype).term(term)
+        value = TermWriter(dtype).term(term)
         loops = [loop for loop in access.site.loops if loop.symbol in term.symbols]
         if not loops or term.symbol is not None:
             return value
@@ -158,12 +158,12 @@ class Fold(Editor):
         return result
 
 
-def _writer(site: Site, *formulas: Term | Condition) -> IndexWriter:
+def _writer(site: Site, *formulas: Term | Condition) -> TermWriter:
     """Writes in 64 bits where a variable has them, or is a scalar that may be near overflow."""
     symbols = {loop.symbol for loop in (*site.loops, site.loop) if loop and loop.kind is not None}
     symbols.update(*(formula.symbols for formula in formulas))
     wide = any(symbol.low == -INF or dtype_of(symbol.expr) == "int64" for symbol in symbols)
-    return IndexWriter("int64" if wide else "int32")
+    return TermWriter("int64" if wide else "int32")
 
 
 def _is_plain(term: Term) -> bool:

@@ -4,12 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import tvm
 from hypothesis import assume, given, note, reject
 from hypothesis import strategies as st
 from support.interpreter import Fault, evaluate, interpret
 from support.properties import check_domains, check_passes, fuzz
-from support.running import MARK, random_arguments
+from support.running import MARK, apply_checked, random_arguments
 from tvm import te, tirx
 
 import tvm_rolling as tr
@@ -212,15 +213,32 @@ def test_scheduled_pipelines_keep_their_values(case):
     check(case)
 
 
-def test_auto_stands_aside_where_tvm_cannot_lower_its_own_schedule():
-    """TVM 0.26 mixes int32 with int64 in the block bindings of this one."""
-    found = [
-        Stage([(0, 0), (-2, 0)], "mirror", "same", False, False),
-        Stage([(0, 0)], "mirror", "two thirds", True, True),
-        Stage([(0, 0)], "zero", "up2", True, False),
-    ]
-    func, _ = pipeline(
-        case := Case((16, 1), (False, False), "int64", found, (1, 2, 2), [1, 0], [], [])
-    )
-    notes = Notes(tr.InjectRollingBuffer(auto=True)(schedule(case, func)[0])["main"])
-    assert notes.remarks or notes.buffers
+# The block bindings of these mix int32 with int64.
+MIXED_TYPES = [
+    Case(
+        (16, 1), (False, False), "int64",
+        [
+            Stage([(0, 0), (-2, 0)], "mirror", "same", False, False),
+            Stage([(0, 0)], "mirror", "two thirds", True, True),
+            Stage([(0, 0)], "zero", "up2", True, False),
+        ],
+        (1, 2, 2), [1, 0], [], [],
+    ),
+    Case(
+        (3, 1), (True, False), "int64",
+        [
+            Stage([(0, 0), (0, 0)], "mirror", "same", True, True),
+            Stage([(0, 0), (-1, -1)], "zero", "same", True, False),
+            Stage([(0, 0), (-2, 0), (0, 0)], "valid", "same", True, False),
+            Stage([(0, 0), (2, 0)], "mirror", "flip", False, False),
+        ],
+        (4, 3, 2), [1, 2, 0], [("local", 3, 0, 3), ("decompose", 4, 2, 2)], [],
+    ),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("case", MIXED_TYPES)
+def test_blocks_that_mix_index_types_are_lowered(case):
+    unmarked, _ = schedule(case, pipeline(case)[0])
+    notes = Notes(apply_checked(tr.InjectRollingBuffer(auto=True), unmarked)["main"])
+    assert notes.buffers and not notes.remarks

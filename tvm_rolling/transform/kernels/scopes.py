@@ -8,9 +8,10 @@ from typing import Any
 from tvm import tirx
 
 from ...analysis.terms import FALSE, TRUE, Atom, Condition, Symbol, Term
-from ...analysis.to_tir import IndexWriter
+from ...analysis.to_tir import TermWriter
 from ...ir.build import loop, sequence
 from ...ir.compat import Expr, Stmt
+from ...ir.divisions import shielded
 
 
 @dataclass
@@ -20,7 +21,7 @@ class _Scope:
     bound: list[Atom] = field(default_factory=list)
 
 
-class Builder(IndexWriter):
+class Builder(TermWriter):
     """Statements are added to the innermost open scope."""
 
     def __init__(self, dtype: str) -> None:
@@ -102,12 +103,13 @@ class Builder(IndexWriter):
                 write()
         self.add(tirx.IfThenElse(test, arms[0], arms[1] if otherwise else None))
 
-    def _is_risky(self, atom: Atom) -> bool:
-        return True  # slots are also multiplied and added to one another
-
     def _atom(self, atom: Atom) -> Expr:
-        if atom.op != "mod" or atom in self._bound:
+        if atom.op not in ("div", "mod") or atom in self._bound:
             return super()._atom(atom)
+        # Shielded whatever its dividend: slots are also multiplied and added to one another.
+        value = shielded(super()._atom(atom))
+        if atom.op == "div":
+            return value
         # Not above the nearest branch: the slots of a stage then stay beside its loops.
         depth = len(self._scopes) - 1
         while (
@@ -116,7 +118,7 @@ class Builder(IndexWriter):
         ):
             depth -= 1
         var = tirx.Var("slot", self.dtype)
-        self._scopes[depth].stmts.append(tirx.Bind(var, super()._atom(atom)))
+        self._scopes[depth].stmts.append(tirx.Bind(var, value))
         self._scopes[depth].bound.append(atom)
         self._bound[atom] = var
         return var

@@ -1,0 +1,37 @@
+"""Indices that TVM alone miscompiles are right after any pass, and in `compare`'s reference."""
+
+import numpy as np
+import pytest
+from support.running import apply_checked, parse, run_built
+
+import tvm_rolling as tr
+
+PLAIN = "  Out[i, j] = A[{}, j]"
+BOUND = "  row = T.bind({})\n  Out[i, j] = A[row, j]"
+IN_A_BLOCK = """  with T.sblock("copy"):
+   vi, vj = T.axis.remap("SS", [i, j])
+   Out[vi, vj] = A[{}, vj]"""
+
+
+def copy(body):
+    head = 'def main(A: T.Buffer((64, 4), "int32"), Out: T.Buffer((24, 4), "int32")):\n'
+    return parse(f"{head} for i, j in T.grid(24, 4):\n{body}")
+
+
+@pytest.mark.parametrize(
+    "index", ["(40 - i) // 3", "(i % 8 + 2) // 8", "((i + 7) // 3 + 7) % 4", "(40 - i // 2) // 3"]
+)
+@pytest.mark.parametrize("form", [PLAIN, BOUND, IN_A_BLOCK], ids=["plain", "bound", "block"])
+def test_a_division_at_risk_gives_the_right_row(index, form):
+    mod = copy(form.format(index.replace("i", "vi") if form is IN_A_BLOCK else index))
+    result = apply_checked(tr.InjectRollingBuffer(auto=True), mod)
+    data = np.arange(256, dtype="int32").reshape(64, 4)
+    got = run_built(result, [data, np.zeros((24, 4), "int32")])[1]
+    np.testing.assert_array_equal(got, data[eval(index, {"i": np.arange(24)})])
+    tr.compare(mod, result)
+
+
+@pytest.mark.parametrize("index", ["(i + 1) // 2", "(i * 4 + j) // 3 % 8", "23 - i"])
+def test_other_indices_stay_as_they_are(index):
+    mod = copy(PLAIN.format(index))
+    assert tr.InjectRollingBuffer(auto=True)(mod)["main"].body.same_as(mod["main"].body)

@@ -1,0 +1,116 @@
+"""Hides from TVM's FlattenBuffer the quotients and remainders that it miscompiles.
+
+It takes ``(40 - i) // 3`` for ``i // -3 + 13``, and ``(i % 8 + 2) // 8`` for zero. It leaves
+alone an index with an operation that it does not know, and LLVM removes ``| 0``.
+"""
+
+from collections.abc import Iterator
+
+import tvm
+from tvm import tirx
+
+from .blocks import all_statements, map_nodes
+from .compat import (
+    BIT_NODES,
+    Expr,
+    Load,
+    PrimFunc,
+    SBlockRealize,
+    Stmt,
+    buffer_of,
+    load_like,
+    op_name,
+    store_like,
+)
+from .nodes import constant, dtype_of, find_all, operands
+
+_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod)
+
+
+def shielded(value: Expr) -> Expr:
+    """`value`, such that TVM's simplifiers do not look at it from outside."""
+    return tirx.bitwise_or(value, tirx.IntImm(dtype_of(value), 0))
+
+
+def shield_divisions(func: PrimFunc) -> PrimFunc:
+    """`func` with the divisions at risk in its indices shielded; itself if there are none."""
+    exposed = {node for node in find_all(func.body, _DIVISIONS) if _is_index(node)}
+    if exposed:
+        others = find_all(func.body, (tvm.ir.Call, *BIT_NODES))
+        exposed -= {operands(node)[0] for node in others if op_name(node) == "bitwise_or"}
+    if exposed:
+        exposed = set(filter(_Dividends(func.body).is_at_risk, exposed))
+    if not exposed:
+        return func
+
+    def index(root: Expr) -> Expr:
+        return map_nodes(root, _DIVISIONS, lambda op: shielded(op) if op in exposed else op)
+
+    def rewrite(op: Expr | Stmt) -> Expr | Stmt:
+        if isinstance(op, tirx.Bind):
+            old = [op.value]
+        else:
+            old = [op.min] if isinstance(op, tirx.For) else op.indices
+        new = list(map(index, old))
+        if all(a.same_as(b) for a, b in zip(old, new, strict=True)):
+            return op
+        if isinstance(op, tirx.Bind):
+            return tirx.Bind(op.var, *new)
+        if isinstance(op, tirx.For):
+            rest = (op.kind, op.body, op.thread_binding, op.annotations, op.step)
+            return tirx.For(op.loop_var, *new, op.extent, *rest)
+        return (load_like if isinstance(op, Load) else store_like)(op, buffer_of(op), new)
+
+    body = map_nodes(func.body, (Load, tirx.BufferStore, tirx.Bind, tirx.For), rewrite)
+    # A division round a shielded one is a new node, and has its turn next.
+    return func if body.same_as(func.body) else shield_divisions(func.with_body(body))
+
+
+def _is_index(node: Expr) -> bool:
+    return dtype_of(node) in ("int32", "int64")
+
+
+class _Dividends:
+    """Reads sums as TVM will see them, once it has put values in the place of variables."""
+
+    def __init__(self, root: Stmt) -> None:
+        self._values: dict[Expr, Expr] = {}
+        self._starts: dict[Expr, Expr] = {}
+        for stmt in all_statements(root):
+            if isinstance(stmt, tirx.For):
+                self._starts[stmt.loop_var] = stmt.min
+            elif isinstance(stmt, tirx.Bind):
+                self._values[stmt.var] = stmt.value
+            elif isinstance(stmt, SBlockRealize):
+                axes = (axis.var for axis in stmt.block.iter_vars)
+                self._values.update(zip(axes, stmt.iter_values, strict=True))
+
+    def is_at_risk(self, division: Expr) -> bool:
+        """Whether its dividend falls with a counter, or adds something to another division."""
+        terms = list(self._terms(division.a))
+        return any(
+            (sign < 0 or (len(terms) > 1 and isinstance(term, _DIVISIONS))) and self._moves(term)
+            for sign, term in terms
+        )
+
+    def _terms(self, root: Expr) -> Iterator[tuple[int, Expr]]:
+        pending = [(1, root)]
+        while pending:
+            sign, expr = pending.pop()
+            if isinstance(expr, tirx.Add | tirx.Sub):
+                pending += [(sign, expr.a), (-sign if isinstance(expr, tirx.Sub) else sign, expr.b)]
+            elif isinstance(expr, tirx.Mul) and (factor := constant(expr.a) or constant(expr.b)):
+                other = expr.b if constant(expr.a) else expr.a
+                pending.append((sign if factor > 0 else -sign, other))
+            elif isinstance(expr, tirx.Cast):
+                pending.append((sign, expr.value))
+            elif expr in self._values:
+                pending.append((sign, self._values[expr]))
+            else:
+                yield sign, expr
+                if expr in self._starts and constant(self._starts[expr]) != 0:
+                    pending.append((sign, self._starts[expr]))
+
+    def _moves(self, term: Expr) -> bool:
+        variables = [] if isinstance(term, Load) else find_all(term, tirx.Var)
+        return any(var in self._starts or var in self._values for var in variables)
