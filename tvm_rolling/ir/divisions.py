@@ -1,17 +1,16 @@
 """Hides from TVM's FlattenBuffer the quotients and remainders that it miscompiles.
 
-It takes ``(40 - i) // 3`` for ``i // -3 + 13``, and ``(i % 8 + 2) // 8`` for zero. It leaves
-alone an index with an operation that it does not know, and LLVM removes ``| 0``.
+It takes ``(40 - i) // 3`` for ``i // -3 + 13``, and ``(i % 8 + 2) // 8`` for zero. A
+negative divisor that it makes can also fail in code generation. It leaves alone an index with an
+operation that it does not know, and LLVM removes ``| 0``.
 """
 
 from collections.abc import Iterator
 
-import tvm
 from tvm import tirx
 
 from .blocks import all_statements, map_nodes
 from .compat import (
-    BIT_NODES,
     Expr,
     Load,
     PrimFunc,
@@ -19,10 +18,9 @@ from .compat import (
     Stmt,
     buffer_of,
     load_like,
-    op_name,
     store_like,
 )
-from .nodes import constant, dtype_of, find_all, operands
+from .nodes import constant, dtype_of, find_all
 
 _DIVISIONS = (tirx.FloorDiv, tirx.FloorMod)
 
@@ -33,25 +31,22 @@ def shielded(value: Expr) -> Expr:
 
 
 def shield_divisions(func: PrimFunc) -> PrimFunc:
-    """`func` with the divisions at risk in its indices shielded; itself if there are none."""
+    """`func` with the dividends at risk in its indices shielded; itself if there are none."""
     exposed = {node for node in find_all(func.body, _DIVISIONS) if _is_index(node)}
-    if exposed:
-        others = find_all(func.body, (tvm.ir.Call, *BIT_NODES))
-        exposed -= {operands(node)[0] for node in others if op_name(node) == "bitwise_or"}
     if exposed:
         exposed = set(filter(_Dividends(func.body).is_at_risk, exposed))
     if not exposed:
         return func
 
-    def index(root: Expr) -> Expr:
-        return map_nodes(root, _DIVISIONS, lambda op: shielded(op) if op in exposed else op)
+    def division(op: Expr) -> Expr:
+        return type(op)(shielded(op.a), op.b) if op in exposed else op
 
     def rewrite(op: Expr | Stmt) -> Expr | Stmt:
         if isinstance(op, tirx.Bind):
             old = [op.value]
         else:
             old = [op.min] if isinstance(op, tirx.For) else op.indices
-        new = list(map(index, old))
+        new = [map_nodes(index, _DIVISIONS, division) for index in old]
         if all(a.same_as(b) for a, b in zip(old, new, strict=True)):
             return op
         if isinstance(op, tirx.Bind):
@@ -86,12 +81,17 @@ class _Dividends:
                 self._values.update(zip(axes, stmt.iter_values, strict=True))
 
     def is_at_risk(self, division: Expr) -> bool:
-        """Whether its dividend falls with a counter, or adds something to another division."""
+        """Whether its dividend falls with a counter, or a sum meets a second division. In a
+        remainder, any offset is enough."""
         terms = list(self._terms(division.a))
-        return any(
-            (sign < 0 or (len(terms) > 1 and isinstance(term, _DIVISIONS))) and self._moves(term)
-            for sign, term in terms
-        )
+        moving = [(sign, term) for sign, term in terms if self._moves(term)]
+        inner = [term for _, term in moving if isinstance(term, _DIVISIONS)]
+        if any(sign < 0 for sign, _ in moving) or (inner and len(terms) > 1):
+            return True
+        return any(map(self._has_offset, [division] * isinstance(division, tirx.FloorMod) + inner))
+
+    def _has_offset(self, division: Expr) -> bool:
+        return len({self._moves(term) for _, term in self._terms(division.a)}) > 1
 
     def _terms(self, root: Expr) -> Iterator[tuple[int, Expr]]:
         pending = [(1, root)]

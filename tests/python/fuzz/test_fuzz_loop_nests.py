@@ -7,7 +7,7 @@ reads, often with a quirk that makes skipping or folding it wrong.
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import assume, given, note
+from hypothesis import assume, example, given, note
 from hypothesis import strategies as st
 from support.interpreter import Fault, interpret
 from support.properties import check_domains, check_passes, fuzz
@@ -200,7 +200,16 @@ def check(nest):
     check_passes(mod, lambda: parse(source_of(nest, marks=False)), arguments, original, exact)
 
 
+# TVM would turn the first slot of this one into a remainder by -4, and then fail to build it.
+READS = [("{src}[y + {d}, x]", 2)]
+REVERSED_ROWS = [
+    Stage("plain", READS, None, 0, "reversed", "ramp", True, None),
+    Stage("plain", READS, "t > 0", 0, "range({})", "range(4)", False, None),
+]
+
+
 @fuzz(20)
 @given(nests)
+@example(Nest("t + 7 * s", "T.unroll(4)", "range(1)", 2, REVERSED_ROWS, "function", 0))
 def test_loop_nests_keep_their_values(nest):
     check(nest)

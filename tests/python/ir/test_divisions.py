@@ -19,15 +19,19 @@ def copy(body):
 
 
 @pytest.mark.parametrize(
-    "index", ["(40 - i) // 3", "(i % 8 + 2) // 8", "((i + 7) // 3 + 7) % 4", "(40 - i // 2) // 3"]
+    "index",
+    ["(40 - i) // 3", "(i % 8 + 2) // 8", "((i + 7) // 3 + 7) % 4", "(i + 2 * j + 7) // 2 // 4"],
 )
 @pytest.mark.parametrize("form", [PLAIN, BOUND, IN_A_BLOCK], ids=["plain", "bound", "block"])
 def test_a_division_at_risk_gives_the_right_row(index, form):
-    mod = copy(form.format(index.replace("i", "vi") if form is IN_A_BLOCK else index))
+    mod = copy(
+        form.format(index.replace("i", "vi").replace("j", "vj") if form is IN_A_BLOCK else index)
+    )
     result = apply_checked(tr.InjectRollingBuffer(auto=True), mod)
     data = np.arange(256, dtype="int32").reshape(64, 4)
     got = run_built(result, [data, np.zeros((24, 4), "int32")])[1]
-    np.testing.assert_array_equal(got, data[eval(index, {"i": np.arange(24)})])
+    i, j = np.indices(got.shape)
+    np.testing.assert_array_equal(got, data[eval(index, {"i": i, "j": j}), j])
     tr.compare(mod, result)
 
 

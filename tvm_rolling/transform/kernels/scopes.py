@@ -106,10 +106,10 @@ class Builder(TermWriter):
     def _atom(self, atom: Atom) -> Expr:
         if atom.op not in ("div", "mod") or atom in self._bound:
             return super()._atom(atom)
-        # Shielded whatever its dividend: slots are also multiplied and added to one another.
-        value = shielded(super()._atom(atom))
+        # Shielded whatever its dividend: these are also multiplied and added to one another.
+        value = super()._atom(atom)
         if atom.op == "div":
-            return value
+            return shielded(value)
         # Not above the nearest branch: the slots of a stage then stay beside its loops.
         depth = len(self._scopes) - 1
         while (
@@ -118,7 +118,7 @@ class Builder(TermWriter):
         ):
             depth -= 1
         var = tirx.Var("slot", self.dtype)
-        self._scopes[depth].stmts.append(tirx.Bind(var, value))
+        self._scopes[depth].stmts.append(tirx.Bind(var, shielded(value.a) % value.b))
         self._scopes[depth].bound.append(atom)
         self._bound[atom] = var
         return var
