@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tvm
 import tvm_ffi.libinfo
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from random_pipelines import Case, Pipeline, Step, cases
 from support.properties import fuzz
@@ -102,7 +102,13 @@ def arguments(pipeline):
 )
 def test_pipelines_stay_in_bounds(case, make, goal, threads):
     pipeline = Pipeline(case)
-    ran = run_in_c(c_source(pipeline.mod, make(goal, threads=threads)), arguments(pipeline))
+    try:
+        ran = run_in_c(c_source(pipeline.mod, make(goal, threads=threads)), arguments(pipeline))
+    except subprocess.CalledProcessError:
+        # By itself, TVM writes invalid C for some symbolic sizes.
+        with pytest.raises(subprocess.CalledProcessError):
+            run_in_c(c_source(pipeline.mod, lambda mod: mod), arguments(pipeline))
+        reject()
     assert ran.returncode == 0, ran.stderr.decode()
     nodes = pipeline.inputs + pipeline.outputs
     sizes = np.cumsum([node.arrays[-1].nbytes for node in nodes])

@@ -137,11 +137,12 @@ def _take_step(sch, names, step, which, where, factor):
     block = sch.get_sblock(names[-1 - which % len(names)])
     loops = sch.get_loops(block)
     loop, following = loops[where % len(loops)], loops[(where + 1) % len(loops)]
+    layouts = {"transpose": lambda y, x: (x, y), "pack": lambda y, x: (y // 2, x, y % 2)}
     if step == "split":
         sch.split(loop, [None, factor])
     elif step in ("reorder", "fuse"):
         sch.reorder(following, loop) if step == "reorder" else sch.fuse(loop, following)
-    elif step == "parallel":
+    elif step == "parallel" and "T.parallel" not in sch.mod.script():  # TVM cannot nest them
         sch.parallel(loop)
     elif step in ("vectorize", "unroll"):
         loop = loops[-1] if step == "vectorize" else loop
@@ -153,8 +154,7 @@ def _take_step(sch, names, step, which, where, factor):
         names[names.index(name)] = f"{name}_update"
     elif which % len(names) and step == "local":
         sch.set_scope(block, 0, "local")
-    elif which % len(names) and len(sch.get(block).writes[0].region) == 2:
-        layouts = {"transpose": lambda y, x: (x, y), "pack": lambda y, x: (y // 2, x, y % 2)}
+    elif which % len(names) and step in layouts and len(sch.get(block).writes[0].region) == 2:
         sch.transform_layout(block, ("write", 0), layouts[step])
 
 
