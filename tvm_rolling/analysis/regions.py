@@ -63,7 +63,8 @@ def domain_touched(
     """The tightest range that `stmt` touches on each axis of `buffer`.
 
     Ranges are in terms of the variables that are free in `stmt`, so a loop's body gives one
-    tile's window. An access that cannot be modelled covers its whole axis.
+    tile's window. An access that cannot be modelled covers its whole axis, and past the limit
+    on the effort of analysis, the result is the whole buffer.
 
     Parameters
     ----------

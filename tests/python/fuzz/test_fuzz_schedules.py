@@ -203,6 +203,9 @@ def check(case):
     assume(original and np.array_equal(original.arrays[1], interpret(func, arguments).arrays[1]))
     exact = not sizes and all(stage.motion != "gather" for stage in case.stages)
     exact = exact and all(step[0] != "fuse" for step in case.steps)
+    # Together, these can take isl past its limit; the answer is then the whole buffer.
+    features = {word for stage in case.stages for word in (stage.border, stage.motion)}
+    exact = exact and not {"wrap", "two thirds"} <= features
     check_domains(mod["main"], original, sizes, exact)
     check_passes(mod, lambda: unmarked, arguments, original, exact)
 
