@@ -20,15 +20,16 @@ def tempting_results(model: Model) -> list[Buffer]:
     used = {b: site for b, site in program.allocations.items() if program.users[b]}
     last_pins = {pinned_by(site.stmt): site.index for site in program.sites}
     for buffer, site in used.items():
-        first, last = (top_statement(program.users[buffer][i], site) for i in (0, -1))
-        if (first is not last or buffer in program.pinned) and last_pins.get(buffer, 0) < last.end:
+        last = top_statement(program.users[buffer][-1], site)
+        if last_pins.get(buffer, 0) < last.end:
             dying[last].append(buffer)
     found = []
     for result, site in used.items():
         unit = top_statement(program.users[result][0], site)
         if result in program.pinned or result in program.registers:
             continue
-        if any(_looks_elementwise(model, operand, result, unit) for operand in dying[unit]):
+        operands = (operand for operand in dying[unit] if not operand.same_as(result))
+        if any(_looks_elementwise(model, operand, result, unit) for operand in operands):
             found.append(result)
     return found
 

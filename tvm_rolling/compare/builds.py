@@ -9,8 +9,8 @@ from ..ir.blocks import map_nodes
 from ..ir.build import cast, is_register, loop, sequence
 from ..ir.calls import isolate_calls
 from ..ir.compat import Buffer, IRModule, PrimFunc, Stmt, Target
-from ..ir.divisions import shield_divisions
 from ..ir.nodes import dtype_of
+from ..ir.repairs import repaired
 
 _LITERAL = "tvm_rolling.literal"
 _POISONED = "tvm_rolling.poisoned"
@@ -38,7 +38,7 @@ def build_optimized(mod: IRModule, target: Target) -> Any:
 def _literal_pipeline() -> tuple[Any, ...]:
     stock, *finalizers = s_tir.pipeline.default_s_tir_pipeline()
     apply = tirx.transform.Apply
-    passes = [apply(_serial), apply(isolate_calls), apply(shield_divisions), stock, apply(_scoped)]
+    passes = [apply(_serial), apply(isolate_calls), apply(repaired), stock, apply(_scoped)]
     return (tvm.transform.Sequential(passes), *finalizers)
 
 

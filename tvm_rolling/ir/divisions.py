@@ -1,8 +1,8 @@
 """Hides from TVM's FlattenBuffer the quotients and remainders that it miscompiles.
 
 It takes ``(40 - i) // 3`` for ``i // -3 + 13``, and ``(i % 8 + 2) // 8`` for zero. A
-negative divisor that it makes can also fail in code generation. It leaves alone an index with an
-operation that it does not know, and LLVM removes ``| 0``.
+negative divisor that it makes can also fail in code generation. It leaves alone an operation
+that it does not know, and LLVM removes ``| 0``.
 """
 
 from collections.abc import Iterator
@@ -16,9 +16,6 @@ from .compat import (
     PrimFunc,
     SBlockRealize,
     Stmt,
-    buffer_of,
-    load_like,
-    store_like,
 )
 from .nodes import constant, dtype_of, find_all
 
@@ -31,34 +28,23 @@ def shielded(value: Expr) -> Expr:
 
 
 def shield_divisions(func: PrimFunc) -> PrimFunc:
-    """`func` with the dividends at risk in its indices shielded; itself if there are none."""
+    """`func` with the dividends that are at risk shielded; itself if there are none."""
     exposed = {node for node in find_all(func.body, _DIVISIONS) if _is_index(node)}
     if exposed:
         exposed = set(filter(_Dividends(func.body).is_at_risk, exposed))
+    if exposed:  # a buffer with another shape would be another buffer
+        declarations = find_all(func.body, (tirx.AllocBuffer, tirx.DeclBuffer))
+        sizes = [[*stmt.buffer.shape, stmt.buffer.elem_offset] for stmt in declarations]
+        exposed -= set(find_all(sizes, _DIVISIONS))
     if not exposed:
         return func
 
-    def division(op: Expr) -> Expr:
+    def shield(op: Expr) -> Expr:
         return type(op)(shielded(op.a), op.b) if op in exposed else op
 
-    def rewrite(op: Expr | Stmt) -> Expr | Stmt:
-        if isinstance(op, tirx.Bind):
-            old = [op.value]
-        else:
-            old = [op.min] if isinstance(op, tirx.For) else op.indices
-        new = [map_nodes(index, _DIVISIONS, division) for index in old]
-        if all(a.same_as(b) for a, b in zip(old, new, strict=True)):
-            return op
-        if isinstance(op, tirx.Bind):
-            return tirx.Bind(op.var, *new)
-        if isinstance(op, tirx.For):
-            rest = (op.kind, op.body, op.thread_binding, op.annotations, op.step)
-            return tirx.For(op.loop_var, *new, op.extent, *rest)
-        return (load_like if isinstance(op, Load) else store_like)(op, buffer_of(op), new)
-
-    body = map_nodes(func.body, (Load, tirx.BufferStore, tirx.Bind, tirx.For), rewrite)
+    body = map_nodes(func.body, _DIVISIONS, shield)
     # A division round a shielded one is a new node, and has its turn next.
-    return func if body.same_as(func.body) else shield_divisions(func.with_body(body))
+    return shield_divisions(func.with_body(body))
 
 
 def _is_index(node: Expr) -> bool:

@@ -5,9 +5,9 @@ from tvm import tirx
 from ..errors import RollingError
 from ..ir.blocks import in_empty_root, without_empty_root
 from ..ir.compat import IRModule, PrimFunc
-from ..ir.divisions import shield_divisions
 from ..ir.limits import stack_headroom
 from ..ir.notes import Notes
+from ..ir.repairs import repaired
 from ..ir.target import is_cpu, target_of
 from .normalize import Normal, normalize, remember
 
@@ -48,6 +48,6 @@ class FunctionPass:
                 return notes.attach(func)
             result = self.rewrite(normal, notes, mod)
             if result is not None:
-                return remember(notes.attach(shield_divisions(result)))
-            safe = shield_divisions(normal.func)
+                return remember(notes.attach(repaired(result)))
+            safe = repaired(normal.func)
             return notes.attach(safe if normal.repaired or safe is not normal.func else func)

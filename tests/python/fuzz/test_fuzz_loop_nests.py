@@ -206,10 +206,16 @@ REVERSED_ROWS = [
     Stage("plain", READS, None, 0, "reversed", "ramp", True, None),
     Stage("plain", READS, "t > 0", 0, "range({})", "range(4)", False, None),
 ]
+# TVM would hoist the guard of one arm's store round both arms.
+BRANCHES = [
+    Stage("branches", READS, None, 0, "absolute", "range(4)", True, None),
+    Stage("plain", [("{src}[y + {d}, x]", 0)], None, 0, "T.parallel({})", "range(4)", True, None),
+]
 
 
 @fuzz(20)
 @given(nests)
+@example(Nest("t * 3 // 2", "range(1, 7)", "range(1)", 2, BRANCHES, "function", 2))
 @example(Nest("t + 7 * s", "T.unroll(4)", "range(1)", 2, REVERSED_ROWS, "function", 0))
 def test_loop_nests_keep_their_values(nest):
     check(nest)
