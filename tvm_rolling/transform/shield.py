@@ -10,7 +10,7 @@ from ..ir.blocks import all_statements
 from ..ir.build import buffer_like, pin, pinned_by, sequence
 from ..ir.compat import Buffer, PrimFunc, Stmt
 from ..ir.mutator import mutator
-from ..ir.nodes import is_dense
+from ..ir.nodes import is_dense, static_bytes
 from .redirect import Redirect
 
 
@@ -25,6 +25,8 @@ def survive_compaction(func: PrimFunc) -> PrimFunc:
     try:
         with tvm.transform.PassContext():
             compacted = s_tir.transform.CompactBufferAllocation()(tvm.IRModule({"main": func}))
+            if any(static_bytes(buffer) is None for buffer in before):
+                tirx.transform.FlattenBuffer()(compacted)  # some overflows show only here
     except (RuntimeError, TypeError, ValueError):
         return behind_views(func, before)
     pairs = zip(before, _allocations(compacted["main"]), strict=True)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-import tvm
 from hypothesis import assume, event, given, note
 from hypothesis import strategies as st
 from plain_python import Undefined, execute
@@ -238,10 +237,6 @@ def test_sequences_of_nests_keep_their_values(program, order, n):
         _check_memory_map(mod, log)
     event(f"shares: {any(note.shares for note in Notes(mod['main']).buffers.values())}")
     actual = run_built(mod, arguments)
-    if not all(map(np.array_equal, actual, expected)):
-        # TVM's simplifier gets some indices wrong, such as (15 - x) % 4, whatever shares memory.
-        with tvm.transform.PassContext(config={"tirx.disable_storage_rewrite": True}):
-            assume(all(map(np.array_equal, run_built(original, arguments), expected)))
     for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
 
@@ -267,6 +262,7 @@ def test_in_place_exactly_when_it_is_legal(producer, consumer):
     consumer = replace(consumer, reads=[replace(r, back=1) for r in consumer.reads], fused=False)
     last = replace(copy, reads=[Read(1, "0", "{n} - 1", False, False)])
     mod, _, _, log = _run_as_python(Program([copy, consumer, last], False, set()), 2)
+    assume(any(touch.buffer == "S0" and not touch.writes for touch in log))
     found = Notes(tr.ReuseInPlace()(mod)["main"]).buffers.get("S1")
     legal = _is_legal(log, "S0", "S1")
     event(f"legal: {legal}")

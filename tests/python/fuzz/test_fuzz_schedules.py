@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import tvm
-from hypothesis import assume, given, note, reject
+from hypothesis import assume, example, given, note, reject
 from hypothesis import strategies as st
 from support.interpreter import Fault, evaluate, interpret
 from support.properties import check_domains, check_passes, fuzz
@@ -210,8 +210,18 @@ def check(case):
     check_passes(mod, lambda: unmarked, arguments, original, exact)
 
 
+# TVM by itself overflows int32 when it compacts the first of these.
+OVERFLOWING = [
+    Stage([(0, 0), (2, 0)], "zero", "same", False, False),
+    Stage([(0, 0), (-1, -1)], "zero", "two thirds", False, False),
+    Stage([(0, 0), (-1, -1)], "valid", "transpose", False, True),
+    Stage([(0, 0), (2, 0)], "valid", "same", True, False),
+]
+
+
 @fuzz(12)
 @given(cases)
+@example(Case((7, 8), (True, True), "int32", OVERFLOWING, (2, 0, 1), [0, 0, 1], [], [False] * 3))
 def test_scheduled_pipelines_keep_their_values(case):
     check(case)
 

@@ -3,7 +3,7 @@
 import pytest
 import tvm
 import tvm_ffi
-from stencils import cascaded, chain, chain_module, image, module
+from stencils import cascaded, chain, chain_module, image, module, stencil
 from tvm import te, tirx
 
 import tvm_rolling as tr
@@ -34,6 +34,11 @@ def wrapped(b):
     return te.compute(b.shape, lambda y, x: b[y, x] + b[23 - y, x], "middle")
 
 
+def mirrored_beside_itself(b):
+    flipped = stencil(te.compute(b.shape, lambda y, x: b[23 - y, x]), "flipped")
+    return te.compute(b.shape, lambda y, x: flipped[y, x] + flipped[y, 0] + b[y, x], "middle")
+
+
 @pytest.mark.parametrize(
     ("middle", "reason"),
     [
@@ -42,6 +47,7 @@ def wrapped(b):
         (gathered, "it gathers from 'b'"),
         (called, "it makes an extern call"),
         (wrapped, "reads rows from all over it"),
+        (mirrored_beside_itself, "in another direction"),
     ],
 )
 def test_both_sides_of_a_cut_stream(middle, reason):

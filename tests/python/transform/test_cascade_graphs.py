@@ -36,6 +36,22 @@ def test_strips_repeat_only_the_halo_and_never_race():
     assert [trace.stores[name] // 4 for name in "abc"] == [24 + 4, 24 + 2, 24]
 
 
+def test_strips_do_not_race_on_an_output_that_is_also_consumed():
+    source = image(24, 4)
+    a = stencil(source, "a")
+    mod = module(source, a, chain(a, "bc"))
+    result = cascaded(mod, "speed", "c", check=False, threads=2)
+    trace = interpret(result.mod["main"], random_arguments(mod["main"]), check_races=True)
+    assert "T.parallel" in result.mod.script() and trace.stores["a"] >= 24 * 4
+
+
+def test_planes_that_a_stage_permutes_are_held_together():
+    source = image(3, 20, 21)
+    a = stencil(source, "a")
+    turned = stencil(te.compute(a.shape, lambda c, y, x: a[2 - c, y, x]), "turned")
+    assert cascaded(module(source, turned)).notes["a"].stored_shape == (3, 3, 21)
+
+
 def test_a_skip_connection_waits_for_the_longer_path():
     source = image()
     a = stencil(source, "a")

@@ -2,8 +2,10 @@
 
 import pytest
 from memory_programs import array, checked, program
+from support.running import apply_checked
 
 import tvm_rolling as tr
+from tvm_rolling.ir.notes import Notes
 
 FILL = "for i in range(16):\n B[i] = A[i] * 2 + i\n"
 COPY = "for i in range(16):\n C[i] = A[15 - i] + 1\n"
@@ -66,6 +68,16 @@ for i in range(8):
  C[i + 8] = B[i] * 5""",
     "two buffers": "for i in range(16):\n C[i] = B[i]\n B[i] = C[i] + 1",
     "a rewritten operand": "for i in range(16):\n B[i] = C[15 - i]",
+    "an axis that also counts steps": """
+for i in range(16):
+ C[i] = 0
+ for k in range(16):
+  C[k] = C[k] + B[i]""",
+    "an empty reduction": "for i in range(16):\n C[i] = 1\n for k in range(2):\n  v = T.bind(k)",
+    "a check": 'for i in range(16):\n assert n > 0, "n"\n C[i] = B[i]',
+    "a shuffle": "for i in range(16):\n C[i] = T.Shuffle([T.Broadcast(B[i], 4)], [2])",
+    "a read through a view": "V = T.decl_buffer((8,), 'int32', data=B.data, elem_offset=4)\n"
+    "for i in range(8):\n C[i] = V[i]",
     "a view": "V = T.decl_buffer((8,), 'int32', data=C.data, elem_offset=4)\n"
     "for i in range(8):\n V[i] = B[i]",
 }
@@ -74,8 +86,8 @@ for i in range(8):
 @pytest.mark.parametrize("name", NESTS)
 def test_a_nest_between_stages(name):
     """`C` has values beforehand, so that a store which is dropped or invented shows."""
-    body = f"{COPY}{FILL}{NESTS[name]}\n{DRAIN}"
-    checked(program(body, noalias=True, B=array(), C=array()), tr.Cascade("memory"))
+    mod = program(f"{COPY}{FILL}{NESTS[name]}\n{DRAIN}", noalias=True, B=array(), C=array())
+    tr.compare(mod, apply_checked(tr.Cascade("memory"), mod), sizes={"n": 3})
 
 
 def test_a_buffer_that_other_code_reads_stays_whole():
@@ -89,3 +101,29 @@ def test_a_buffer_that_is_partly_written_is_not_inlined():
     body = "for i in range(2, 14):\n B[i] = A[i]\nfor i in range(2, 14):\n Out[i] = B[i] + 1"
     _, notes = checked(program(body, noalias=True, B=array()), tr.Cascade("memory"))
     assert notes["B"].outcome != "inlined"
+
+
+@pytest.mark.parametrize(
+    ("nest", "reason"),
+    [
+        (NESTS["a guarded reduction"], "a reduction under a condition"),
+        (NESTS["a reduction in a reduction"], "reductions inside one another"),
+        (NESTS["a check"], "statements other than loops and stores"),
+        (NESTS["a shuffle"], "vectorized already"),
+        (NESTS["a read through a view"], "is a view"),
+        ("for i in range(16):\n C[i] = T.call_pure_extern('int32', 'abs', B[i])", "extern call"),
+        ("for i in range(16):\n C[i] = B[i]\n T.call_extern('int32', 'rand')", "extern call"),
+        ("for i in range(16):\n C[i] = T.Cast('int32', T.Cast('bfloat16', B[i]))", "bfloat16"),
+    ],
+)
+def test_a_nest_that_is_no_stage_says_why(nest, reason):
+    notes = Notes(tr.Cascade()(program(f"{FILL}{nest}\n{DRAIN}", B=array(), C=array()))["main"])
+    assert "is not streamed" in notes.buffers["C"].reasons[0]
+    assert reason in notes.buffers["C"].reasons[0]
+
+
+def test_a_buffer_that_has_a_view_stays_whole():
+    body = f"V = T.decl_buffer((16,), 'int32', data=B.data)\n{FILL}"
+    body += "for i in range(16):\n Out[i] = B[i] + 1"
+    _, notes = checked(program(body, noalias=True, B=array()), tr.Cascade("memory"))
+    assert notes["B"].outcome == "kept"

@@ -182,3 +182,45 @@ def test_long_chains_do_not_become_nests_that_tvm_takes_exponential_time_on(dtyp
     with tvm.target.Target(target):
         result = tr.Optimize()(staged(dtype, *[formula] * 30))
     np.testing.assert_array_equal(run_built(result, arrays, target)[-1], expected)
+
+
+def test_sums_over_rows_in_opposite_directions_both_keep_their_order():
+    source = image(40, 9)
+    a, k = stencil(source, "a"), te.reduce_axis((0, 9), "k")
+    flipped = te.compute(a.shape, lambda y, x: te.sum(a[39 - y, k] * source[0, x], k), "flipped")
+
+    def column_sums(tensor, name):
+        y = te.reduce_axis((0, 40), "y")
+        return te.compute((9,), lambda x: te.sum(tensor[y, x], y), name)
+
+    mod = module(source, column_sums(a, "down"), column_sums(flipped, "up"))
+    result = cascaded(mod, check=False)
+    assert "opposite order" in result.why("flipped") + result.why("a")
+    tr.compare(mod, result.mod, rtol=0, atol=0)
+
+
+def test_a_load_that_only_a_test_on_data_keeps_in_bounds_is_not_speculated():
+    a = image(3, 32)
+
+    def guarded(shift):
+        out = te.compute(a.shape, lambda y, x: tirx.if_then_else(a[y, x] > 9, a[y, x - shift], 0.0))
+        twice = te.compute(a.shape, lambda y, x: out[y, x] * 2)
+        return cascaded(module(a, twice), check=False).mod.script()
+
+    assert "Select" in guarded(0) and "Select" not in guarded(1)
+
+
+@pytest.mark.parametrize(("fills", "first_row"), [((0, 5), 0), ((0, 0), 2)], ids=["fill", "test"])
+def test_windows_that_pad_one_tensor_differently(fills, first_row):
+    source = image(12, 9, dtype="int32")
+    a = stencil(source, "a")
+
+    def window(fill, first):
+        k = te.reduce_axis((0, 3), "k")
+
+        def tap(y, x):
+            return tirx.if_then_else(tirx.all(y >= first, y < 12), a[y, x], fill)
+
+        return te.compute(a.shape, lambda y, x: te.sum(tap(y + k - 1, x), k))
+
+    cascaded(module(source, window(fills[0], 0), window(fills[1], first_row)))

@@ -139,6 +139,19 @@ def test_tvm_cannot_merge_what_the_program_reads_through_a_view():
     checked(middle(text + "for i in range(16):\n C[i] = V[i % 4, i // 4]"), REUSE)
 
 
+def test_tvm_cannot_merge_buffers_that_one_loop_starts():
+    text = """
+V = T.decl_buffer((16,), "int32", data=B.data)
+W = T.decl_buffer((16,), "int32", data=C.data)
+for y in range(4):
+ for x in range(4):
+  B[y * 4 + x] = A[y * 4 + x] * 2
+ for x in range(4):
+  W[y * 4 + x] = V[y * 4 + x // 2] + x
+"""
+    checked(program(text + DRAIN, B=array(), C=array()), REUSE)
+
+
 def _repeated(*nests):
     lines = "".join(nests).splitlines()
     return "for t in range(3):\n" + "".join(f" {line}\n" for line in lines)
@@ -227,6 +240,23 @@ def test_symbolic_sizes():
     mod = tvm.IRModule({"main": te.create_prim_func([a, out])})
     _, notes = checked(mod, REUSE, expected=lambda a: a[:, ::-1] * 2)
     assert notes["C"].shares == "B"
+
+
+@pytest.mark.parametrize(
+    ("b", "place", "c"),
+    [("(n + 16,)", "i", "(n + 16, 2)"), ("(16, n + 1)", "i, 0", "(16, n)")],
+    ids=["ranks", "rows"],
+)
+def test_symbolic_sizes_that_cannot_be_compared(b, place, c):
+    text = f"""
+for i in range(16):
+ B[{place}] = A[i]
+for i in range(16):
+ C[i, 0] = B[{place}] + 1
+for i in range(16):
+ Out[i] = C[15 - i, 0]"""
+    _, notes = checked(program(text, B=f'{b}, "int32"', C=f'{c}, "int32"'), REUSE)
+    assert notes["C"].shares is None and "symbolic sizes" in notes["C"].reasons[0]
 
 
 THREE = f"{FILL}{STEP}\nfor i in range(16):\n Out[i] = C[i] * 3"
