@@ -79,6 +79,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("BitwiseOr", "bitwise_or"), operator.or_),
     "Select": lambda test, a, b: a if test else b,
     "likely": lambda value: value,
+    "reinterpret": lambda value: value,  # only the small integers that hide a literal
     "floor": math.floor,
     "round": round,
     "nearbyint": round,
