@@ -18,6 +18,8 @@ UNROLLED_STEPS = 27
 MAX_SPAN = 4
 _MAX_TILE_SIZE = 2000
 _INTERLEAVED = 4
+# With fewer registers than this, accumulators are worth more than the spills of a window cost.
+_MANY_REGISTERS = 32
 
 
 @dataclass(frozen=True)
@@ -200,7 +202,8 @@ class _Chooser:
         self, vector: int | None, units: list[int], cost: Mapping[Value, float]
     ) -> list[tuple[float, dict[int, int]]]:
         """The cost of one step for one accumulator, for each tile that fits in the registers."""
-        update = max(self.rolled, key=lambda reduction: costs.count(reduction.ref)).args[1]
+        longest = max(self.rolled, key=lambda reduction: costs.count(reduction.ref))
+        update = longest.args[1]
         loads = update.nodes("load")
         work = max(costs.arithmetic(update) - costs.ARITHMETIC, costs.ARITHMETIC)  # a fused add
         free = [i for i, size in enumerate(units) if size > 1 and (i != self.row or i == vector)]
@@ -221,12 +224,12 @@ class _Chooser:
                 )
                 return max(a * b * work, loaded, costs.LATENCY) + 0.15 * loaded + 1
 
+            registers = self.machine.registers
+            holds_window = registers >= _MANY_REGISTERS and self._slides_along(longest, second)
             for a in range(1, min(sizes[0], 8) + 1):
-                for b in range(1, min(sizes[1], self.machine.registers) + 1):
-                    if (
-                        a * b + min(a, b) + 1 > self.machine.registers
-                        or a * b * update.size > _MAX_TILE_SIZE
-                    ):
+                for b in range(1, min(sizes[1], registers) + 1):
+                    operands = a + b if holds_window else min(a, b) + 1
+                    if a * b + operands > registers or a * b * update.size > _MAX_TILE_SIZE:
                         break
                     total = sum(
                         times_a * times_b * step(part_a, part_b)
@@ -237,6 +240,17 @@ class _Chooser:
                     counts = {i: n for i, n in ((first, a), (second, b)) if i is not None}
                     options.append((total / (sizes[0] * sizes[1]) * (1 + 0.02 * copies), counts))
         return options or [(costs.LATENCY, {})]
+
+    def _slides_along(self, reduction: Value, axis: int | None) -> bool:
+        """Whether the innermost loop of `reduction` moves a window along `axis`.
+
+        LLVM unrolls such a loop, and keeps each operand for the neighbour that needs it next.
+        """
+        steps = [step.symbol for step in reduction.ref if step.size != 1]
+        if axis is None or not steps:
+            return False
+        both = {steps[-1], self.stage.axes[axis].symbol}
+        return any(both <= t.symbols for x in reduction.args[1].nodes("load") for t in x.terms)
 
 
 def _parts(size: int, tile: int) -> list[tuple[int, int]]:

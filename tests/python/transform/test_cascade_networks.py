@@ -1,5 +1,8 @@
 """The layers that cascades run through, in small Relax networks."""
 
+import platform
+import re
+
 import pytest
 import tvm
 from small_networks import model, nn, weights
@@ -111,3 +114,18 @@ def super_resolution(x):
 @pytest.mark.parametrize("body", [u_net, super_resolution])
 def test_image_to_image_networks(body, goal):
     assert any(note.outcome == "ring" for note in check(model(body, NCHW), goal, threads=2))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_convolution_keeps_its_accumulators_in_registers(size):
+    target = {"kind": "llvm", "mcpu": "skylake-avx512"}
+    mod = model(lambda x: conv(nn.relu(conv(x, 64, 64, 1)), 64, 64, size), (1, 64, 28, 28))
+    with tvm.target.Target(target):
+        result = tr.Optimize("memory")(mod)
+    (kernel,) = (f for f in result.functions.values() if isinstance(f, tvm.tirx.PrimFunc))
+    built = tvm.compile(kernel.with_attr("global_symbol", "kernel"), target)
+    blocks = re.split(r"^(?:\.LBB|\tj)", built.mod.inspect_source("s"), flags=re.MULTILINE)
+    hottest = max(blocks, key=lambda block: block.count("vfmadd"))
+    assert hottest.count("vfmadd") >= 14
+    assert not re.search(r"%zmm\d+, -?\d*\(%r[sb]p\)", hottest)

@@ -124,7 +124,12 @@ class NestWriter:
         lane = None if vector is None else Symbol(0, spans[vector].lanes - 1)
         axes, rank = sorted(spans), len(self.stage.indices)
         values, indices = [], []
-        for point in product(*(range(spans[axis].count) for axis in axes)):
+        points = list(product(*(range(spans[axis].count) for axis in axes)))
+        if self._is_heavy and axes:
+            # The longer side goes outermost, so only the shorter's operands wait in registers.
+            longest = max(axes, key=lambda axis: spans[axis].count)
+            points.sort(key=lambda point: point[longest])
+        for point in points:
             at = [
                 spans[axis].start + i * spans[axis].lanes
                 for axis, i in zip(axes, point, strict=True)
