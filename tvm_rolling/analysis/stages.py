@@ -253,11 +253,7 @@ class _NestReader:
         return tuple(axis.term for axis in self.axes or ())
 
     def _branch(self, site: Site, current: Value | None) -> Value | None:
-        test = self.formulas.read(site.stmt.condition)
-        if any(load.ref is self.target for load in test.nodes("load")):
-            if any(inner.loop for inner in self.program.inside(site)):
-                raise NotAStage("it reads the buffer that it writes")
-            test = self._own(test, current)
+        test = self._own(self.formulas.read(site.stmt.condition), current)
         arms = [*(self._run(child, current) for child in site.children), current][:2]
         if test.op == "test" and test.ref in (TRUE, ~TRUE):
             return arms[test.ref != TRUE]
@@ -274,8 +270,6 @@ class _NestReader:
             body = [child for child in body[0].children if not self._is_binding(child)]
         if any(inner.loop in self.steps for part in body for inner in self.program.inside(part)):
             raise NotAStage("it has reductions inside one another")
-        if not body:
-            raise NotAStage("it has statements other than loops and stores")
         symbols, head = {step.symbol for step in steps}, body[0]
         if isinstance(head.stmt, tirx.IfThenElse) and len(head.children) == 1:
             test = self.formulas.read(head.stmt.condition)

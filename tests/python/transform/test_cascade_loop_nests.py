@@ -1,10 +1,13 @@
 """Hand-written nests that look like stages. Cascade must read each one rightly, or leave it."""
 
+import numpy as np
 import pytest
+import tvm
 from memory_programs import array, checked, program
 from support.running import apply_checked
 
 import tvm_rolling as tr
+from tvm_rolling.ir.compat import HAS_NATIVE_MUTATOR
 from tvm_rolling.ir.notes import Notes
 
 FILL = "for i in range(16):\n B[i] = A[i] * 2 + i\n"
@@ -73,6 +76,21 @@ for i in range(16):
  C[i] = 0
  for k in range(16):
   C[k] = C[k] + B[i]""",
+    "an axis that counts steps after a start": """
+for i in range(16):
+ C[i] = 1
+for i in range(16):
+ C[i] = C[i] * 2
+ for k in range(16):
+  C[k] = C[k] + B[i]""",
+    "a test of one element around the others": """
+for i in range(16):
+ C[i] = A[i]
+for i in range(16):
+ C[i] = C[i] + 1
+ if C[i] > 0:
+  for j in range(16):
+   C[j] = C[j] - 1""",
     "an empty reduction": "for i in range(16):\n C[i] = 1\n for k in range(2):\n  v = T.bind(k)",
     "a check": 'for i in range(16):\n assert n > 0, "n"\n C[i] = B[i]',
     "a shuffle": "for i in range(16):\n C[i] = T.Shuffle([T.Broadcast(B[i], 4)], [2])",
@@ -127,3 +145,25 @@ def test_a_buffer_that_has_a_view_stays_whole():
     body += "for i in range(16):\n Out[i] = B[i] + 1"
     _, notes = checked(program(body, noalias=True, B=array()), tr.Cascade("memory"))
     assert notes["B"].outcome == "kept"
+
+
+def test_a_buffer_whose_size_is_loaded_is_no_stage():
+    body = f"{FILL}C = T.alloc_buffer((A[0] % 4 + 16,), 'int32')\n{COPY}{DRAIN}"
+    _, notes = checked(program(body, noalias=True, B=array()), tr.Cascade("memory"))
+    assert "a type or a shape that is not modelled" in notes["C"].reasons[0]
+
+
+@pytest.mark.skipif(not HAS_NATIVE_MUTATOR, reason="only TVM 0.26 has masked stores")
+def test_a_masked_store_is_no_stage():
+    nest = "for i in range(16):\n C.vstore([i], B[i], predicate=A[i] > 0)"
+    notes = Notes(tr.Cascade()(program(f"{FILL}{nest}\n{DRAIN}", B=array(), C=array()))["main"])
+    assert "vectorized already" in notes.buffers["C"].reasons[0]
+
+
+def test_arguments_that_overlap_are_refused_when_the_code_runs():
+    body = f"{FILL}for i in range(16):\n Out[i] = B[i] + B[T.max(i - 1, 0)]"
+    built = tvm.compile(tr.Cascade("memory")(program(body, B=array())), "llvm")["main"]
+    both = tvm.runtime.tensor(np.arange(16, dtype="int32"))
+    with pytest.raises(ValueError, match="must not overlap"):
+        built(both, both, 3)
+    np.testing.assert_array_equal(both.numpy(), np.arange(16))
