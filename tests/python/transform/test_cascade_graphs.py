@@ -3,7 +3,7 @@
 import pytest
 from stencils import cascaded, chain, chain_module, clamp, image, mirror, module, stencil, zero
 from support.interpreter import interpret
-from support.running import random_arguments
+from support.running import assert_same_values, random_arguments
 from tvm import te
 
 import tvm_rolling as tr
@@ -38,11 +38,15 @@ def test_strips_repeat_only_the_halo_and_never_race():
 
 def test_strips_do_not_race_on_an_output_that_is_also_consumed():
     source = image(24, 4)
-    a = stencil(source, "a")
-    mod = module(source, a, chain(a, "bc"))
+    skip = stencil(source, "skip")  # keeps the cascade from being cut at `a`
+    a = stencil(skip, "a")
+    b = stencil(a, "b")
+    mod = module(source, a, te.compute(b.shape, lambda y, x: b[y, x] - skip[y, x], "c"))
     result = cascaded(mod, "speed", "c", check=False, threads=2)
-    trace = interpret(result.mod["main"], random_arguments(mod["main"]), check_races=True)
-    assert "T.parallel" in result.mod.script() and trace.stores["a"] >= 24 * 4
+    assert result.mod.script().count("T.parallel") == 1
+    arguments = random_arguments(mod["main"])
+    trace = interpret(result.mod["main"], arguments, check_races=True)
+    assert_same_values(trace.arrays, interpret(mod["main"], arguments).arrays)
 
 
 def test_planes_that_a_stage_permutes_are_held_together():
