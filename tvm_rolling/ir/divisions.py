@@ -1,8 +1,8 @@
 """Hides from TVM's FlattenBuffer the quotients and remainders that it miscompiles.
 
-It takes ``(40 - i) // 3`` for ``i // -3 + 13``, and ``(i % 8 + 2) // 8`` for zero. A
-negative divisor that it makes can also fail in code generation. It leaves alone an operation
-that it does not know, and LLVM removes ``| 0``.
+It takes ``(40 - i) // 3`` for ``i // -3 + 13``, ``(i % 8 + 2) // 8`` for zero and, in 0.26,
+``i % 7 % 2`` for ``i % 2``. A negative divisor that it makes can also fail in code generation.
+It leaves alone an operation that it does not know, and LLVM removes ``| 0``.
 """
 
 from collections.abc import Iterator
@@ -67,14 +67,29 @@ class _Dividends:
                 self._values.update(zip(axes, stmt.iter_values, strict=True))
 
     def is_at_risk(self, division: Expr) -> bool:
-        """Whether its dividend falls with a counter, or a sum meets a second division. In a
-        remainder, any offset is enough."""
+        """Whether its dividend falls with a counter, a sum meets a second division, or it cuts a
+        remainder unevenly. In a remainder, any offset is enough."""
         terms = list(self._terms(division.a))
         moving = [(sign, term) for sign, term in terms if self._moves(term)]
         inner = [term for _, term in moving if isinstance(term, _DIVISIONS)]
         if any(sign < 0 for sign, _ in moving) or (inner and len(terms) > 1):
             return True
+        if self._cuts_unevenly(division.a, constant(division.b)):
+            return True
         return any(map(self._has_offset, [division] * isinstance(division, tirx.FloorMod) + inner))
+
+    def _cuts_unevenly(self, dividend: Expr, divisor: int | None) -> bool:
+        """Whether `dividend` holds a remainder whose range is no multiple of `divisor`."""
+        for _, term in self._terms(dividend):
+            if not isinstance(term, _DIVISIONS) or not self._moves(term):
+                continue
+            size = constant(term.b)
+            if isinstance(term, tirx.FloorDiv):
+                if self._cuts_unevenly(term.a, size and divisor and size * divisor):
+                    return True
+            elif not size or not divisor or size % divisor:
+                return True
+        return False
 
     def _has_offset(self, division: Expr) -> bool:
         return len({self._moves(term) for _, term in self._terms(division.a)}) > 1

@@ -20,7 +20,10 @@ def copy(body):
 
 @pytest.mark.parametrize(
     "index",
-    ["(40 - i) // 3", "(i % 8 + 2) // 8", "((i + 7) // 3 + 7) % 4", "(i + 2 * j + 7) // 2 // 4"],
+    [
+        *("(40 - i) // 3", "(i % 8 + 2) // 8", "((i + 7) // 3 + 7) % 4"),
+        *("(i + 2 * j + 7) // 2 // 4", "i % 7 % 2", "i % 12 // 4 % 2", "i % 3 * 2 % 4"),
+    ],
 )
 @pytest.mark.parametrize("form", [PLAIN, BOUND, IN_A_BLOCK], ids=["plain", "bound", "block"])
 def test_a_division_at_risk_gives_the_right_row(index, form):
@@ -35,7 +38,7 @@ def test_a_division_at_risk_gives_the_right_row(index, form):
     tr.compare(mod, result)
 
 
-@pytest.mark.parametrize("index", ["(i + 1) // 2", "(i * 4 + j) // 3 % 8", "23 - i"])
+@pytest.mark.parametrize("index", ["(i + 1) // 2", "(i * 4 + j) // 3 % 8", "23 - i", "i % 8 // 2"])
 def test_other_indices_stay_as_they_are(index):
     mod = copy(PLAIN.format(index))
     assert tr.InjectRollingBuffer(auto=True)(mod)["main"].body.same_as(mod["main"].body)
