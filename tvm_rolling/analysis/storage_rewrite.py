@@ -35,11 +35,14 @@ def tempting_results(model: Model) -> list[Buffer]:
 
 
 def _looks_elementwise(model: Model, operand: Buffer, result: Buffer, unit: Site) -> bool:
-    if operand.dtype != result.dtype or _visible_loads(model, result, unit):
+    if _visible_loads(model, result, unit):
         return False
     loads = defaultdict(list)
     for load in _visible_loads(model, operand, unit):
         loads[load.site].append(load)
+    # Types count only where it sees a load: the memory may have the type of an earlier tenant.
+    if loads and operand.dtype != result.dtype:
+        return False
     for site, (load, *others) in loads.items():
         stores = [access for access in model.accesses(result, site) if access.writes]
         if not stores or not _moves_with(load, stores[0]):

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import tvm
+from support.interpreter import interpret
+from support.running import assert_same_values, random_arguments
 from tvm import te
 
 import tvm_rolling as tr
@@ -72,3 +74,22 @@ def test_large_images_are_prefetched_and_stay_right():
     data = integers(514, 520)
     rows = data[:-2] + data[1:-1] + data[2:]
     np.testing.assert_array_equal(run([a, out], data, threads=2)[0], rows[:-2] - rows[2:])
+
+
+def test_a_leftover_tile_before_a_short_stretch_stays_in_its_row():
+    # The columns whose window meets the padding do not fill whole tiles, and few follow them.
+    a, w = te.placeholder((2, 16, 3), "float32"), te.placeholder((3, 5, 8), "float32")
+    padded = te.compute(
+        (2, 28, 3), lambda y, x, c: tvm.tirx.if_then_else(x >= 12, a[y, x - 12, c], 0.0)
+    )
+    c, k = te.reduce_axis((0, 3)), te.reduce_axis((0, 5))
+    out = te.compute(
+        (2, 8, 8), lambda y, x, o: te.sum(padded[y, 2 * x + 3 * k, c] * w[c, k, o], [c, k]), "out"
+    )
+    mod = tvm.IRModule.from_expr(te.create_prim_func([a, w, out]))
+    with tvm.target.Target("c"):
+        result = tr.Cascade(threads=1)(mod)
+    arguments = random_arguments(mod["main"])
+    trace = interpret(result["main"], arguments)
+    assert trace.stores["out"] == 2 * 8 * 8
+    assert_same_values(trace.arrays, interpret(mod["main"], arguments).arrays)

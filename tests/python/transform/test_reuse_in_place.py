@@ -139,6 +139,25 @@ def test_tvm_cannot_merge_what_the_program_reads_through_a_view():
     checked(middle(text + "for i in range(16):\n C[i] = V[i % 4, i // 4]"), REUSE)
 
 
+def test_tvm_cannot_widen_over_a_view_whose_memory_had_the_wider_type():
+    text = """
+V = T.decl_buffer((16,), "int8", data=B.data)
+for i in range(16):
+ D[i] = A[i]
+for i in range(16):
+ Out[i] = D[15 - i]
+for i in range(16):
+ B[i] = T.Cast("int8", A[i])
+for i in range(16):
+ E[i] = T.Cast("int32", B[i])
+for i in range(16):
+ C[i] = T.Cast("int32", V[i])
+for i in range(16):
+ Out[i] = Out[i] + C[15 - i] * 2 + E[i]
+"""
+    checked(program(text, D=array(), B=array(16, "int8"), E=array(), C=array()), REUSE)
+
+
 def test_tvm_cannot_merge_buffers_that_one_loop_starts():
     text = """
 V = T.decl_buffer((16,), "int32", data=B.data)

@@ -42,6 +42,10 @@ class _Piece:
     repeats: Term
     is_edge: bool = False
 
+    @property
+    def goes_one_by_one(self) -> bool:
+        return self.is_edge and self.span.count == self.span.lanes == 1
+
 
 class NestWriter:
     """Writes `stage` into `target`."""
@@ -181,7 +185,7 @@ def _static_pieces(value: Value, axis: Axis, lanes: int, count: int) -> list[_Pi
         units, start = length // lanes, number(position)
         if lanes == 1 and length < min(_SHORT_STRETCH, end - axis.start):
             # Neighbouring short stretches share a loop that keeps its tests.
-            joins = pieces and pieces[-1].is_edge and pieces[-1].value is value
+            joins = pieces and pieces[-1].value is value and pieces[-1].goes_one_by_one
             last = pieces.pop() if joins else _Piece(value, Span(start), number(0), True)
             pieces.append(replace(last, repeats=last.repeats + length))
         elif units == 0:
