@@ -249,10 +249,10 @@ class Roller:
             for access in reads:
                 index = access.indices[axis]
                 if index is not None and loop.symbol in index.symbols:
-                    rows = polyhedra.keep(
-                        self.model.relation(access, [index]), IN, range(ring.depth + 1)
-                    )
-                    ways |= _directions(rows, ring.depth)
+                    rows = self.model.relation(access, [index])
+                    if access.site in self.kept:  # a skipped store reads nothing
+                        rows = rows.intersect_domain(self.kept[access.site])
+                    ways |= _directions(polyhedra.keep(rows, IN, range(ring.depth + 1)), ring.depth)
                 else:
                     ways.add(0)
             if len(ways) > 1 or (ways - {0} and constant(buffer.shape[axis]) is None):

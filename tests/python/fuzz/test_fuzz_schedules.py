@@ -217,10 +217,17 @@ OVERFLOWING = [
     Stage([(0, 0), (-1, -1)], "valid", "transpose", False, True),
     Stage([(0, 0), (2, 0)], "valid", "same", True, False),
 ]
+# Only stores that are skipped read round the edge.
+WRAPPING = [
+    Stage([(0, 0), (1, 0)], "valid", "same", True, False),
+    Stage([(0, 0), (1, 0)], "wrap", "same", False, False),
+    Stage([(0, 0), (2, 0)], "valid", "same", False, False),
+]
 
 
 @fuzz(12)
 @given(cases)
+@example(Case((7, 4), (False, False), "int32", WRAPPING, (3, 0, 2), [0, 0, 0], [], [True] * 3))
 @example(Case((7, 8), (True, True), "int32", OVERFLOWING, (2, 0, 1), [0, 0, 1], [], [False] * 3))
 def test_scheduled_pipelines_keep_their_values(case):
     check(case)

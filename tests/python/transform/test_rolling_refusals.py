@@ -10,6 +10,7 @@ from tvm import tirx
 import tvm_rolling as tr
 from tvm_rolling.ir.blocks import map_nodes
 from tvm_rolling.ir.notes import Notes
+from tvm_rolling.ir.repairs import repaired
 
 FILL = "for r in range(3):\n B[t + r] = A[t + r]\n"
 PLAIN = FILL + "Out[t] = B[t] - B[t + 2]"
@@ -78,7 +79,7 @@ def test_a_refusal_names_buffer_cause_and_remedy(name):
 def test_auto_leaves_the_buffer_and_says_why(name):
     mod = unmarked(REFUSED[name][0])
     result = tr.InjectRollingBuffer(auto=True)(mod)
-    assert same_code(result, mod)
+    assert same_code(result, {"main": repaired(mod["main"])})
     assert "cannot roll 'B'" in Notes(result["main"]).buffers["B"].reasons[0]
 
 
