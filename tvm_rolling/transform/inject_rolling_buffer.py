@@ -17,8 +17,11 @@ from ..ir.limits import check_limits
 from ..ir.notes import Notes, plain_shape
 from .base import FunctionPass
 from .fold import Fold, stored_shape
-from .normalize import Normal, has_marks, is_marked, without_marks
+from .normalize import Normal, has_marks, is_marked, normalize, without_marks
 from .shield import behind_views, survive_compaction
+
+# By name, each buffer that is not rolled and why.
+_Left = dict[str, tuple[Buffer, str]]
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="tvm_rolling.InjectRollingBuffer")
@@ -56,6 +59,21 @@ class InjectRollingBuffer(FunctionPass):
         return func
 
     def rewrite(self, normal: Normal, notes: Notes, mod: IRModule) -> PrimFunc | None:
+        result, left = None, _Left()
+        while (rolled := self._roll(normal, notes, left)) is not None:
+            result = rolled
+            if not left:
+                break
+            try:  # The new rings change what holds for the buffers that are left.
+                normal = normalize(rolled)
+            except RollingError:
+                break
+        for buffer, reason in left.values():
+            notes.record(buffer, reason)
+        return result
+
+    def _roll(self, normal: Normal, notes: Notes, left: _Left) -> PrimFunc | None:
+        """Roll what can be rolled, and keep the rest in `left`."""
         program, roller = normal.model.program, Roller(normal.model)
         marked = set(normal.marked)
         rings = []
@@ -66,12 +84,12 @@ class InjectRollingBuffer(FunctionPass):
             except RollingError as error:
                 if buffer in marked:
                     raise
-                notes.record(buffer, str(error))
+                left[buffer.name] = buffer, str(error)
                 continue
             if buffer in marked or ring.slides or ring.shrinks:
                 rings.append(ring)
             else:
-                notes.record(buffer, "each tile needs all of it")
+                left[buffer.name] = buffer, "each tile needs all of it"
         if not rings:
             return None
         rings, warm_ups = _warmed(roller, rings[::-1])
@@ -86,6 +104,7 @@ class InjectRollingBuffer(FunctionPass):
             return None
         for ring in rings:
             _record(ring, notes)
+            left.pop(ring.buffer.name, None)
         fold = Fold(normal.model, rings, bounds, warm_ups, unmark=True)
         # Lowering again starts the loops from zero, and gives copies their own variables.
         func = lower_blocks(normal.func.with_body(fold.visit_stmt(normal.func.body)))

@@ -211,10 +211,16 @@ BRANCHES = [
     Stage("branches", READS, None, 0, "absolute", "range(4)", True, None),
     Stage("plain", [("{src}[y + {d}, x]", 0)], None, 0, "T.parallel({})", "range(4)", True, None),
 ]
+# The second buffer can be folded only once the first is a ring.
+CYCLING = [
+    Stage("plain", [("{src}[y + {d}, x]", d)], None, 0, "range({})", "range(4)", True, None)
+    for d in (0, 1, 0)
+]
 
 
 @fuzz(20)
 @given(nests)
+@example(Nest("t % 3", "range(6)", "range(1)", 1, CYCLING, "function", 0))
 @example(Nest("t * 3 // 2", "range(1, 7)", "range(1)", 2, BRANCHES, "function", 2))
 @example(Nest("t + 7 * s", "T.unroll(4)", "range(1)", 2, REVERSED_ROWS, "function", 0))
 def test_loop_nests_keep_their_values(nest):
