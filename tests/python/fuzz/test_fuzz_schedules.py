@@ -93,6 +93,8 @@ def _add_stage(stage, tensors):
     if stage.border == "valid":
         offsets = np.array(offsets) - np.min(offsets, axis=0)
         height, width = height - int(offsets[:, 0].max()), width - int(offsets[:, 1].max())
+    if isinstance(height, tirx.IntImm) and int(height) < 1:
+        reject()
     shape, place = {
         "same": ((height, width), lambda y, x: (y, x)),
         "stride": (((height + 1) // 2, width), lambda y, x: (2 * y, x)),
