@@ -78,7 +78,10 @@ def pass_rows(stages: int, rounds: int) -> list[list[object]]:
     by_size = [pass_runs(small), pass_runs(huge)]
     workload = Workload(small)
     for name, run in by_size[0].items():
-        workload.check(f"{name} on {stages} stages", workload.compile(run()))
+        result = run()
+        # That pass of TVM takes quadratic time, and this build is only for the check.
+        with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
+            workload.check(f"{name} on {stages} stages", workload.compile(result))
     runs = {(name, index): run for index, row in enumerate(by_size) for name, run in row.items()}
     samples = [{key: seconds(run) for key, run in runs.items()} for _ in range(rounds)]
     cells = {
