@@ -27,6 +27,8 @@ _MAX_THREADS = 1024
 _FRUGAL = Style(rows_together=1, threads=1, frugal=True)
 # How often cuts are chosen again when the packed size exceeds the estimate.
 _ATTEMPTS = 3
+# TVM and LLVM take more than linear time, so a longer function gets one row a step.
+_MANY_STAGES = 128
 
 
 def check_options(goal: str, memory_budget: int | None, threads: int | None) -> None:
@@ -104,17 +106,18 @@ class Cascade(FunctionPass):
             return self._within(self.memory_budget, program, runs, machine, notes, mod)
         if not runs:
             return None
-        style = _FRUGAL if self.goal == "memory" else next(self._styles(machine))
+        style = _FRUGAL if self.goal == "memory" else next(self._styles(machine, runs))
         planners = [Planner(run.stages, machine, style) for run in runs]
         plans = [p.plan(p.cut(p.least_bytes if style.frugal else math.inf) or []) for p in planners]
         return _streamed(program, runs, plans, notes)
 
-    def _styles(self, machine: Machine) -> Iterator[Style]:
+    def _styles(self, machine: Machine, runs: Sequence[Run]) -> Iterator[Style]:
         """From the fastest to the smallest."""
         threads = 1 if self.goal == "memory" else self.threads or runtime_threads()
         least = 0.0 if self.threads else costs.PARALLEL_LAUNCH
+        is_long = sum(len(run.stages) for run in runs) > _MANY_STAGES
         while threads:
-            together = machine.registers // 8
+            together = 1 if is_long else machine.registers // 8
             while together:
                 yield Style(together, threads, least_parallel_cycles=least)
                 together //= 2
@@ -151,7 +154,7 @@ class Cascade(FunctionPass):
             return func, scratch.nbytes
 
         planners: list[Planner] = []
-        for style in self._styles(machine) if runs else ():
+        for style in self._styles(machine, runs) if runs else ():
             planners, limit = [Planner(run.stages, machine, style) for run in runs], budget
             for _ in range(_ATTEMPTS):
                 if any(planner.least_bytes > limit for planner in planners):

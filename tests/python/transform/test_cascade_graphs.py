@@ -160,3 +160,9 @@ def test_code_grows_linearly_with_the_stages():
         return len(cascaded(mod, check=False).mod.script().splitlines())
 
     assert lines(16) <= 2.1 * lines(8)
+
+
+def test_a_very_long_pipeline_takes_one_row_a_step():
+    short, long = (chain_module(8, 64, names=[f"s{i}" for i in range(n)]) for n in (3, 130))
+    assert set(cascaded(short, "speed", check=False, threads=1).rings.values()) == {4}
+    assert set(cascaded(long, "speed", check=False, threads=1).rings.values()) == {3}
