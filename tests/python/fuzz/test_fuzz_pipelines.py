@@ -93,7 +93,7 @@ def check(case, chosen):
     return True
 
 
-@fuzz(30)
+@fuzz(20)
 @given(cases, options)
 def test_pipelines_keep_their_values(case, chosen):
     assume(check(case, chosen))

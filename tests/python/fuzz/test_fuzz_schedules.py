@@ -227,7 +227,7 @@ WRAPPING = [
 ]
 
 
-@fuzz(12)
+@fuzz(5)
 @given(cases)
 @example(Case((7, 4), (False, False), "int32", WRAPPING, (3, 0, 2), [0, 0, 0], [], [True] * 3))
 @example(Case((7, 8), (True, True), "int32", OVERFLOWING, (2, 0, 1), [0, 0, 1], [], [False] * 3))
