@@ -79,7 +79,7 @@ def pass_rows(stages: int, rounds: int) -> list[list[object]]:
     workload = Workload(small)
     for name, run in by_size[0].items():
         result = run()
-        # That pass of TVM takes quadratic time, and this build is only for the check.
+        # CommonSubexprElim takes quadratic time, and this build is only for the check.
         with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
             workload.check(f"{name} on {stages} stages", workload.compile(result))
     runs = {(name, index): run for index, row in enumerate(by_size) for name, run in row.items()}
