@@ -4,8 +4,8 @@ from itertools import combinations
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
+from support.fuzz_settings import fuzz
 from support.memory_programs import DRAIN, checked, program
-from support.properties import fuzz
 
 import tvm_rolling as tr
 from tvm_rolling.arena.blocks import height

@@ -12,7 +12,7 @@ import tvm
 from hypothesis import given
 from hypothesis import strategies as st
 from support.exported import run_checked
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from tvm import tirx
 
 from tvm_rolling.export.generate import whole_frame_program

@@ -6,7 +6,7 @@ import numpy as np
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from tvm import te, topi
 
 import tvm_rolling as tr

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from random_pipelines import Pipeline, cases
 from support.emulator import Firmware
 from support.exported import exported, run_checked
+from support.fuzz_settings import fuzz
 from support.interpreter import Fault, interpret
-from support.properties import fuzz
 from support.running import assert_same_values, random_arguments, run_built
 from support.tflite_files import ModelFile, run_micro
 

@@ -4,7 +4,7 @@ import numpy as np
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from support.ulp import REFERENCES, check
 from tvm import te
 

@@ -3,7 +3,8 @@
 import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support.properties import check_size, fuzz
+from support.fuzz_settings import fuzz
+from support.properties import check_size
 from support.running import parse, run_built
 
 import tvm_rolling as tr

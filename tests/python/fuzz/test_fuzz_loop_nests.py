@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import assume, example, given, note
 from hypothesis import strategies as st
+from support.fuzz_settings import fuzz
 from support.interpreter import Fault, interpret
-from support.properties import check_domains, check_passes, fuzz
+from support.properties import check_domains, check_passes
 from support.running import parse, random_arguments
 
 ROWS, WIDTH, BASE = 64, 4, 24

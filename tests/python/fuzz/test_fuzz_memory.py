@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import assume, event, given, note
 from hypothesis import strategies as st
 from plain_python import Undefined, execute
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from support.running import apply_checked, parse, run_built
 
 import tvm_rolling as tr

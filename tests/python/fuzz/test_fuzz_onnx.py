@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, note, reject
 from hypothesis import strategies as st
 from onnx import printer
+from support.fuzz_settings import fuzz
 from support.onnx_graphs import Graph, assert_close, imported, in_onnxruntime, noise, run
-from support.properties import fuzz
 
 import tvm_rolling as tr
 

@@ -5,7 +5,7 @@ from unittest import mock
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 from pipeline_trials import check, drawn
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 
 from tvm_rolling.transform import outline_kernels
 

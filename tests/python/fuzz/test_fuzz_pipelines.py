@@ -5,7 +5,7 @@ from hypothesis import assume, given, note
 from hypothesis import strategies as st
 from pipeline_trials import Options, check, differences, drawn
 from random_pipelines import Case, Pipeline, Step
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from support.running import apply_checked
 
 import tvm_rolling as tr

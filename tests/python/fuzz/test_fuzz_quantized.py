@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from hypothesis import given
 from hypothesis import strategies as st
+from support.fuzz_settings import fuzz
 from support.instruction_sets import TARGETS, built_for, can_run
-from support.properties import fuzz
 from support.quantized_models import assert_equals_micro
 from support.quantized_onnx import OnnxFile
 from support.tflite_files import ModelFile

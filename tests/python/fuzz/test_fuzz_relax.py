@@ -4,7 +4,7 @@ import numpy as np
 import tvm
 from hypothesis import given, note
 from hypothesis import strategies as st
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from tvm import relax
 
 import tvm_rolling as tr

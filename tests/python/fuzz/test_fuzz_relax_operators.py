@@ -5,7 +5,7 @@ import tvm
 from hypothesis import given, note
 from hypothesis import strategies as st
 from small_networks import model, nn, run
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from tvm import relax
 
 import tvm_rolling as tr

@@ -12,7 +12,7 @@ import tvm_ffi.libinfo
 from hypothesis import given, reject
 from hypothesis import strategies as st
 from random_pipelines import Case, Pipeline, Step, cases
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 
 import tvm_rolling as tr
 

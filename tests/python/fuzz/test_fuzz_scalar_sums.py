@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from support.emulator import Firmware
 from support.exported import exported, run_checked
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 from tvm import te, tirx
 
 

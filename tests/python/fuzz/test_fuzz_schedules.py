@@ -8,8 +8,9 @@ import pytest
 import tvm
 from hypothesis import assume, example, given, note, reject
 from hypothesis import strategies as st
+from support.fuzz_settings import fuzz
 from support.interpreter import Fault, evaluate, interpret
-from support.properties import check_domains, check_passes, fuzz
+from support.properties import check_domains, check_passes
 from support.running import MARK, apply_checked, random_arguments, run_built
 from tvm import te, tirx
 

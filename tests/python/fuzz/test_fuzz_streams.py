@@ -3,7 +3,7 @@
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 from stream_trials import check, drawn
-from support.properties import fuzz
+from support.fuzz_settings import fuzz
 
 
 @fuzz(12)

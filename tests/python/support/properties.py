@@ -1,6 +1,5 @@
-"""What must hold for any generated program, and how many programs to try."""
+"""What must hold for any generated program."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -25,23 +24,6 @@ from .running import apply_checked, assert_same_values, run_function, same_code
 # By `code_size`, a rolled function is at most this many times as large as its input.
 ROLLED_SIZE_MULTIPLE = 16
 _BUILD_ERRORS = (RuntimeError, TypeError, ValueError)
-
-
-def fuzz(examples):
-    """Settings for a test that tries `examples` fixed programs, unless the environment says more.
-
-    TVM_ROLLING_FUZZ_EXAMPLES sets the count, and TVM_ROLLING_FUZZ_SEED picks other programs.
-    """
-    seed = os.environ.get("TVM_ROLLING_FUZZ_SEED")
-    settings = hypothesis.settings(
-        max_examples=int(os.environ.get("TVM_ROLLING_FUZZ_EXAMPLES", examples)),
-        derandomize=seed is None,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        report_multiple_bugs=False,
-    )
-    return settings if seed is None else lambda test: hypothesis.seed(int(seed))(settings(test))
 
 
 def code_size(mod):
