@@ -10,7 +10,7 @@ from tvm import tirx
 
 from ..ir.compat import BIT_NODES, Expr, Load, op_name
 from ..ir.functor import IRFunctor
-from ..ir.nodes import constant, dtype_of, find_all, is_pure_call, operands
+from ..ir.nodes import DIVISIONS, constant, dtype_of, find_all, is_pure_call, operands
 from . import terms
 from .rounding import fit_rounded_index
 from .terms import FALSE, TRUE, Condition, Symbol, Term, non_negative, number
@@ -18,7 +18,6 @@ from .terms import FALSE, TRUE, Condition, Symbol, Term, non_negative, number
 MAX_INDEX_DEPTH = 100
 _MAX_TERM_CHARACTERS = 20_000
 _LOW_BITS = {2**bits - 1 for bits in range(63)}
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 # An index that a schedule narrows to 32 bits grows no faster than this with a symbolic size.
 _STEEPEST_INDEX = 1 << 12
 _INDEX_BITS = {"int32": 32, "int64": 64}
@@ -102,7 +101,7 @@ class Translator:
 
     def evaluates(self, expr: Expr) -> None:
         """Note that the function evaluates `expr` whatever its arguments, so that cannot trap."""
-        self._sizes += find_all(expr, _DIVISIONS)
+        self._sizes += find_all(expr, DIVISIONS)
 
     def is_invariant(self, expr: Expr) -> bool:
         """Whether `expr` has one value throughout the function."""
@@ -144,7 +143,7 @@ class Translator:
 
 def _may_trap(expr: Expr) -> bool:
     """Whether `expr` divides integers by what may be zero or minus one."""
-    divisions = (node for node in find_all(expr, _DIVISIONS) if "int" in dtype_of(node))
+    divisions = (node for node in find_all(expr, DIVISIONS) if "int" in dtype_of(node))
     return any((constant(node.b) or 0) <= 0 for node in divisions)
 
 

@@ -15,11 +15,9 @@ from ..ir.build import cast
 from ..ir.compat import Analyzer, Buffer, Expr, IRModule, Load, PrimFunc, Stmt, buffer_of, op_name
 from ..ir.limits import stack_headroom
 from ..ir.modules import evaluate
-from ..ir.nodes import bodies, dtype_of, find_all, item_bytes, operands
+from ..ir.nodes import DIVISIONS, bodies, dtype_of, find_all, item_bytes, operands
 from ..ir.relax_nodes import all_bindings, is_call
 from .values import Interval, usual_interval
-
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
 @dataclass(frozen=True)
@@ -205,7 +203,7 @@ def requirements(node: Any) -> list[tuple[Expr, Expr | int | None]]:
     found: list[tuple[Expr, Expr | int | None]] = []
     if isinstance(node, Load | tirx.BufferStore):
         found = list(zip(node.indices, buffer_of(node).shape, strict=True))
-    elif isinstance(node, _DIVISIONS) and "int" in dtype_of(node):
+    elif isinstance(node, DIVISIONS) and "int" in dtype_of(node):
         found = [(node.b, None)]
     elif op_name(node) in ("shift_left", "shift_right"):
         found = [(operands(node)[1], 8 * item_bytes(dtype_of(node)))]

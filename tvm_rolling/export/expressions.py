@@ -10,7 +10,7 @@ from tvm import tirx
 
 from ..affine.ranges import Range
 from ..ir.compat import Expr, Load, buffer_of, mask_of, op_name
-from ..ir.nodes import call_name, constant, dtype_of, item_bytes, operands
+from ..ir.nodes import DIVISIONS, call_name, constant, dtype_of, item_bytes, operands
 from ..ir.scalar_code import INSTRUCTION_PREFIX
 from . import floats, integers
 from .arrays import Arrays, Element, split_lanes
@@ -21,8 +21,7 @@ from .symbols import Constant, Symbols, refusal
 from .values import Level, Value, call, choose, integer, promoted
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul)
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-_BINARY = {*_ARITHMETIC, *_DIVISIONS, tirx.Min, tirx.Max, *integers.TESTS}
+_BINARY = {*_ARITHMETIC, *DIVISIONS, tirx.Min, tirx.Max, *integers.TESTS}
 
 
 def lanes_of(expr: Expr) -> int:
@@ -147,7 +146,7 @@ class Expressions:
             return floats.binary(kind, a, b)
         if kind in integers.TESTS:
             return integers.compare(kind, a, b)
-        if kind in _DIVISIONS:
+        if kind in DIVISIONS:
             return integers.divide(kind, a, b, dtype)
         if kind not in _ARITHMETIC:
             return self._extreme(kind, a, b, dtype)

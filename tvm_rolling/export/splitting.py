@@ -16,7 +16,7 @@ from ..ir.compat import Expr, IRModule, PrimFunc
 from ..ir.nodes import constant, dtype_of
 from ..ir.stream_layout import StreamLayout, layout_of
 from ..transform.stream_rows import Key, StreamRows, position_of
-from ..workarounds.specialized_allocations import specialized
+from ..workarounds.specializing import specialized
 from .interface import Port, entry_of, single_kernel
 
 

@@ -97,8 +97,8 @@ def allocate_registers(count: int, dtype: str) -> tuple[Buffer, list[Stmt]]:
 
 
 def _behind_a_view(buffer: Buffer, annotations: Any) -> tuple[Buffer, list[Stmt]]:
-    view, (_, declaration) = pinned_view(buffer)
-    return view, [*allocate_pinned(buffer, annotations), declaration]
+    view, declarations = pinned_view(buffer)
+    return view, [tirx.AllocBuffer(buffer, annotations), *declarations]
 
 
 def pinned_view(buffer: Buffer) -> tuple[Buffer, list[Stmt]]:

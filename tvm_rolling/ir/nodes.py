@@ -20,8 +20,9 @@ from .compat import (
     op_name,
 )
 
+DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 BINARY_NODES = (
-    *(tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod),
+    *(tirx.Add, tirx.Sub, tirx.Mul, *DIVISIONS),
     *(tirx.Min, tirx.Max, tirx.And, tirx.Or),
     *(tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE),
 )

@@ -14,11 +14,9 @@ from ..analysis.program import Loop, Program, Site, shared_loops
 from ..analysis.regions import can_wrap
 from ..errors import RollingError
 from ..ir.compat import Buffer, Expr
-from ..ir.nodes import constant, find_all, is_dense
+from ..ir.nodes import DIVISIONS, constant, find_all, is_dense
 from .attributes import attributes_of, can_move_to
 from .ring import Ring
-
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
 def checked_tiles(model: AccessModel, buffer: Buffer) -> tuple[Loop, ...]:
@@ -141,11 +139,11 @@ def check_can_move(model: AccessModel, ring: Ring) -> None:
 
 def _may_trap(program: Program, extent: Expr) -> bool:
     """Whether `extent` divides by a variable, other than as a parameter's shape does anyway."""
-    evaluated = find_all([list(buffer.shape) for buffer in program.parameters], _DIVISIONS)
+    evaluated = find_all([list(buffer.shape) for buffer in program.parameters], DIVISIONS)
     return any(
         (constant(division.b) or 0) <= 0
         and not any(tvm_ffi.structural_equal(division, other) for other in evaluated)
-        for division in find_all(extent, _DIVISIONS)
+        for division in find_all(extent, DIVISIONS)
     )
 
 

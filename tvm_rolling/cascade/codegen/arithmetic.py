@@ -11,11 +11,10 @@ import tvm
 from tvm import tirx
 
 from ...ir.compat import BIT_NODES, Expr, Load
-from ...ir.nodes import item_bytes
+from ...ir.nodes import DIVISIONS, item_bytes
 from ...workarounds.repeated_bounds import fenced, takes_fences
 from ..graph.values import (
     COMPARING,
-    DIVIDING,
     WRAPPING,
     Choice,
     Constant,
@@ -86,7 +85,7 @@ def write_operation(
 
 def _is_inert(node: Operation, position: int, lanes: int) -> bool:
     """Whether TVM may see the operand at `position`: no rule of its can then change the result."""
-    arg, is_divisor = node.args[position], node.kind in DIVIDING and position == 1
+    arg, is_divisor = node.args[position], node.kind in DIVISIONS and position == 1
     if isinstance(arg, Read | Partial | Reduction | Invariant):
         # The input had a load or a variable here too. But a division that has no load in it
         # would be hoisted out of the test that guards it.
@@ -103,7 +102,7 @@ def _is_inert(node: Operation, position: int, lanes: int) -> bool:
 
 
 def _tells_equal_operands(node: Operation) -> bool:
-    return node.kind in (tirx.Sub, *DIVIDING, *COMPARING) and "float" in node.args[0].dtype
+    return node.kind in (tirx.Sub, *DIVISIONS, *COMPARING) and "float" in node.args[0].dtype
 
 
 def _may_repeat_a_bound(node: Operation) -> bool:

@@ -14,10 +14,10 @@ from ...affine.terms import FALSE, TRUE, Condition, Symbol, Term, all_of, any_of
 from ...ir.build import sequence
 from ...ir.compat import Expr, Stmt
 from ...ir.functor import IRFunctor
+from ...ir.nodes import DIVISIONS
 from ..graph.gathers import Gather
 from ..graph.values import (
     COMPARING,
-    DIVIDING,
     Choice,
     Constant,
     Index,
@@ -134,7 +134,7 @@ class TileWriter:
 
     def _visits(self, node: Value, arg: Value) -> int:
         """About how often TVM's simplifier goes through the operand `arg` of `node`."""
-        if is_operation(node, *DIVIDING) or (node.may_wrap and not self.is_vector(node)):
+        if is_operation(node, *DIVISIONS) or (node.may_wrap and not self.is_vector(node)):
             return 4  # these are written as several operations
         if isinstance(arg, Test) and self._is_traced(node):
             return _MAX_WEIGHT  # each visit is an attempt to prove the test

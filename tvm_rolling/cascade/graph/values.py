@@ -17,10 +17,10 @@ from tvm import tirx
 from ...affine.ranges import Range, exact_range, range_of_type, stored_range
 from ...affine.terms import FALSE, TRUE, Condition, Oracle, Symbol, Term, Values
 from ...ir.compat import Expr
+from ...ir.nodes import DIVISIONS
 from .tensors import Axis, Tensor
 
 COMPARING = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
-DIVIDING = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 WRAPPING = (tirx.Add, tirx.Sub, tirx.Mul)
 
 # Gives the new form of a term or a condition.
@@ -225,7 +225,7 @@ class Operation(Value):
     @property
     def may_trap(self) -> bool:
         """Whether it is a division of integers that can stop the program."""
-        return self.kind in DIVIDING and "int" in self.dtype and self.args[1].range.low <= 0
+        return self.kind in DIVISIONS and "int" in self.dtype and self.args[1].range.low <= 0
 
 
 class Choice(Value):

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable
 
 from ...affine.terms import Term
+from ...ir.nodes import DIVISIONS
 from ..graph.fast_math import PREFIX
 from ..graph.interior import nominal
 from ..graph.tensors import Axis, Tensor
 from ..graph.values import (
-    DIVIDING,
     Constant,
     Operation,
     Value,
@@ -61,7 +61,7 @@ def _operation(node: Operation) -> float:
         return FAST_CALL
     if isinstance(node.kind, str) and not node.kind.startswith(_CHEAP_CALLS):
         return DIVISION if "sqrt" in node.kind else LIBRARY_CALL
-    if node.kind in DIVIDING:
+    if node.kind in DIVISIONS:
         by_constant = isinstance(node.args[1], Constant) and "int" in node.dtype
         return 2 * ARITHMETIC if by_constant else DIVISION
     return ARITHMETIC

@@ -1,7 +1,7 @@
-"""Lets TVM 0.26 specialize a function that allocates a buffer of symbolic size.
+"""Gives a function's parameters fixed values where TVM's own `specialize` fails.
 
-With ``B = T.alloc_buffer((n + 4,))`` in its body, ``func.specialize({n: 12})`` fails, saying that
-``B`` was used without a declaration. So those buffers get their new shapes first.
+With ``B = T.alloc_buffer((n + 4,))`` in its body, ``func.specialize({n: 12})`` fails on TVM 0.26,
+saying that ``B`` was used without a declaration. So those buffers get their new shapes first.
 
 Both releases also fail on a division by a parameter that is given as zero, even where a test keeps
 it from running. So such a division is taken out.
@@ -14,7 +14,7 @@ from tvm import tirx
 
 from ..ir.build import buffer_like, cast
 from ..ir.compat import Analyzer, Expr, PrimFunc
-from ..ir.nodes import constant, dtype_of, find_all, static_shape
+from ..ir.nodes import DIVISIONS, constant, dtype_of, find_all, static_shape
 from ..ir.redirect import replace_buffers
 
 
@@ -35,8 +35,7 @@ def specialized(func: PrimFunc, given: Mapping[Expr, Expr]) -> PrimFunc:
         is_given = "int" in dtype_of(node) and any(v in values for v in find_all(node.b, tirx.Var))
         return node.a if is_given and constant(fixed(node.b)) == 0 else node
 
-    divisions = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-    rules = [(kind, without_zero_divisor) for kind in divisions]
+    rules = [(kind, without_zero_divisor) for kind in DIVISIONS]
     func = func.with_body(tvm_ffi.structural_map(func.body, rules))
     allocated = (stmt.buffer for stmt in find_all(func.body, tirx.AllocBuffer))
     symbolic = (buffer for buffer in allocated if static_shape(buffer.shape) is None)
