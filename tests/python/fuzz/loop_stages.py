@@ -88,9 +88,14 @@ class LoopStages:
             target = self._tamed(target)
         return self.transpose(target) if self._pick(False, True) else target
 
-    def overwrite(self, source):
+    def filtered_patch(self, source):
+        """Part of an argument gets new values, and a stencil reads those and the old ones."""
+        argument = self._input(lambda ops: ops.shape(source), source.dtype)
+        return self.window(self._tamed(self.overwrite(source, argument)))
+
+    def overwrite(self, source, target=None):
         """Part of a buffer gets new values, perhaps from its old ones, perhaps under a test."""
-        target, axes = self._target(source), self._some_axes()
+        target, axes = target or self._target(source), self._some_axes()
         cut = {a: min(self._pick(0, 1, 2, 2, 5), self._least(source, a) - 1) for a in axes}
         start = {axis: self._pick(0, n, n // 2) for axis, n in cut.items()}
         how = self._pick("new", "new", "add", "tested", "alternate")

@@ -37,16 +37,8 @@ _DATA_KINDS = (
     *("logic", "twice", "scalar", "curve", "through_border", "resampling_filter", "long_filter"),
 )
 _LOOP_KINDS = (
-    "recurrence",
-    "recurrence",
-    "passes",
-    "passes",
-    "overwrite",
-    "overwrite",
-    "fill_edges",
-    "scatter",
-    "scatter",
-    "argmin",
+    *("recurrence", "recurrence", "passes", "passes", "overwrite", "overwrite", "fill_edges"),
+    *("filtered_patch", "filtered_patch", "scatter", "scatter", "argmin"),
 )
 
 
