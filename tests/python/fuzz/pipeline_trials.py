@@ -231,11 +231,14 @@ def main():
             outcome, spent, detail = worker.submit(_trial, seed, arguments.values_only).result()
         except BrokenProcessPool:
             outcome = "failed" if _works_without_us(seed) else "not judged"
-            spent, detail, worker = 0, "it crashed or hung", None
+            spent, detail = 0, "it crashed or hung"
         counts[outcome] += 1
         seconds += spent
         in_a_row = 0 if outcome == "failed" else in_a_row + (outcome == "passed")
         if outcome != "passed":
+            # Wrong code may have written outside its buffers, and the next seed would pay for it.
+            worker.shutdown()
+            worker = None
             case, chosen = drawn(seed)
             kinds = " ".join(step.kind for step in case.steps)
             print(
