@@ -37,6 +37,7 @@ from .base import FunctionPass
 # By name, each buffer that is not rolled and why.
 _Left = dict[str, tuple[Buffer, str]]
 _SINGLE_TILE = "the output is a single tile, which needs all of it"
+_MARKS_FIRST = "rolling it would keep a marked buffer from rolling"
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="tvm_rolling.InjectRollingBuffer")
@@ -98,7 +99,7 @@ class InjectRollingBuffer(FunctionPass):
 
     def _roll_all(self, normal: NormalForm, notes: Notes) -> tuple[PrimFunc | None, _Left]:
         result, left = None, _Left()
-        while (rolled := self._roll(normal, notes, left)) is not None:
+        while (rolled := self._round(normal, notes, left)) is not None:
             result = rolled
             if not left:
                 break
@@ -108,12 +109,25 @@ class InjectRollingBuffer(FunctionPass):
                 break
         return result, left
 
-    def _roll(self, normal: NormalForm, notes: Notes, left: _Left) -> PrimFunc | None:
+    def _round(self, normal: NormalForm, notes: Notes, left: _Left) -> PrimFunc | None:
         """Roll what can be rolled, and keep the rest in `left`."""
-        program, roller = normal.model.program, Roller(normal.model)
+        buffers = self._candidates(normal.model.program, normal.marked)
         marked = set(normal.marked)
+        try:
+            return self._roll(normal, buffers, notes, left)
+        except RollingError:
+            if not marked or marked.issuperset(buffers):
+                raise
+        # An unmarked ring can make a marked one too hard to analyse, so it waits for a later round.
+        left.update((b.name, (b, _MARKS_FIRST)) for b in buffers if b not in marked)
+        return self._roll(normal, [b for b in buffers if b in marked], notes, left)
+
+    def _roll(
+        self, normal: NormalForm, buffers: list[Buffer], notes: Notes, left: _Left
+    ) -> PrimFunc | None:
+        roller, marked = Roller(normal.model), set(normal.marked)
         rings, single_tiles = [], set[Buffer]()
-        for buffer in self._candidates(program, normal.marked):
+        for buffer in buffers:
             try:
                 with bounded_effort(f"cannot roll '{buffer.name}'"):
                     if buffer in marked and is_single_tile(normal.model, buffer, single_tiles):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.fuzz_settings import fuzz
 from support.interpreter import Fault, evaluate, interpret
 from support.properties import check_domains, check_passes
-from support.running import MARK, apply_checked, random_arguments, run_built
+from support.running import MARK, apply_checked, random_arguments, rolled, run_built
 from tvm import te, tirx
 
 import tvm_rolling as tr
@@ -359,3 +359,17 @@ def test_blocks_that_mix_index_types_are_lowered(case):
     unmarked, _ = schedule(case, pipeline(case)[0])
     notes = Notes(apply_checked(tr.InjectRollingBuffer(auto=True), unmarked)["main"])
     assert notes.buffers and not notes.remarks
+
+
+def test_auto_rolls_every_mark_that_rolls_without_it():
+    # If the unmarked s1 rolls first, the analysis of s0 runs past its limit.
+    stages = [
+        Stage([(0, 0), (-2 if motion == "stride 3" else 1, 0)], "valid", motion, False, False)
+        for motion in ("same", "stride 3", "flip", "same")
+    ]
+    case = Case(
+        (12, 4), (True, True), "int32", stages, (2, 0, 0), [2, 0, 0], [], [True, False, True]
+    )
+    _, marked = schedule(case, pipeline(case)[0])
+    result = rolled(marked, auto=True, h=25, w=4, **SCALARS)
+    assert "kept" not in (result.notes["s0"].outcome, result.notes["s2"].outcome)
