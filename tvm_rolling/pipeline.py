@@ -12,10 +12,11 @@ from .ir.compat import IRModule, PrimFunc
 from .ir.instruction_sets import check_buildable
 from .ir.modules import as_module, prim_funcs
 from .ir.relax_nodes import relax_funcs
+from .ir.roles import CASCADED, SETTLED
 from .ir.target import is_cpu, machine_of, target_of
 from .models.external_workspace import with_external_workspace
-from .transform.base import joined
-from .transform.cascade import Cascade, Options, later_passes, shrinking
+from .transform.base import is_enabled, joined
+from .transform.cascade import CASCADE_PASS, Cascade, Options, later_passes, shrinking
 from .transform.fuse_model import FuseModel
 from .transform.outline_kernels import outline_kernels
 from .workarounds.argument_checks import without_checks_of_constants
@@ -64,8 +65,7 @@ def Optimize(
         passes = [Cascade(goal, None, threads, fast_math), *later_passes(external)]
         return tvm.transform.Sequential(joined(passes, Handover()))(mod)
 
-    @tvm.transform.module_pass(opt_level=0, name="tvm_rolling.PlanMemory")
-    def plan_memory(mod: IRModule, context: Any) -> IRModule:
+    def optimize_module(mod: IRModule) -> IRModule:
         if not (external and relax_funcs(mod)):
             return optimize_functions(mod)
         mod = with_external_workspace(mod, optimize_functions)
@@ -74,7 +74,26 @@ def Optimize(
         # The budget also holds for the functions that needed no new workspace.
         return within_budget(mod, options.memory_budget, external=False)
 
+    @tvm.transform.module_pass(opt_level=0, name="tvm_rolling.PlanMemory")
+    def plan_memory(mod: IRModule, context: Any) -> IRModule:
+        return _settled(optimize_module(mod), prim_funcs(mod))
+
     return _Pipeline([FuseModel(), plan_memory], name="tvm_rolling.Optimize")
+
+
+def _settled(mod: IRModule, before: dict[str, PrimFunc]) -> IRModule:
+    """`mod`, with `SETTLED` on the functions that only the passes after Cascade changed."""
+    if not is_enabled(CASCADE_PASS):
+        return mod
+    mod = mod.clone()
+    for name, func in prim_funcs(mod).items():
+        if (
+            name in before
+            and CASCADED not in func.attrs
+            and not func.body.same_as(before[name].body)
+        ):
+            mod[name] = func.with_attr(SETTLED, True)
+    return mod
 
 
 def config(**options: Any) -> dict[str, Any]:

@@ -10,6 +10,9 @@ from .compat import Buffer, PrimFunc, Stmt
 
 # An attribute of a function whose loops Cascade wrote. They are not stages to be read again.
 CASCADED = "tvm_rolling.cascaded"
+# An attribute of a function that Optimize changed without Cascade. Its loops may now look like
+# stages, but a second run must keep the code that was reported.
+SETTLED = "tvm_rolling.settled"
 # The key of an attribute statement round the code of one stage. Its value is the stage's name.
 KERNEL = "tvm_rolling.kernel"
 # An attribute of a function that an importer wrote: the name of its stage. Each of its constant

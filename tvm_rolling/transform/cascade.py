@@ -14,7 +14,7 @@ from ..ir.blocks import all_statements
 from ..ir.compat import IRModule, PrimFunc
 from ..ir.instruction_sets import tied_to
 from ..ir.notes import Notes
-from ..ir.roles import CASCADED
+from ..ir.roles import CASCADED, SETTLED
 from ..ir.target import machine_of, stated_target, target_of
 from ..workarounds.repairs import repaired
 from .base import FunctionPass, is_enabled, joined
@@ -22,7 +22,7 @@ from .inject_rolling_buffer import InjectRollingBuffer
 from .plan_arena import PlanArena
 from .reuse_in_place import ReuseInPlace
 
-_NAME = "tvm_rolling.Cascade"
+CASCADE_PASS = "tvm_rolling.Cascade"
 _GOALS = ("speed", "memory")
 _MAX_THREADS = 1024
 
@@ -57,7 +57,7 @@ def later_passes(external: bool) -> list[tvm.transform.Pass]:
     return [InjectRollingBuffer(auto=True), ReuseInPlace(), PlanArena(external)]
 
 
-@tirx.transform.prim_func_pass(opt_level=0, name=_NAME)
+@tirx.transform.prim_func_pass(opt_level=0, name=CASCADE_PASS)
 class Cascade(FunctionPass):
     """Fuse unscheduled stages into row loops with rings between them, and vectorize them.
 
@@ -115,7 +115,7 @@ def shrinking(
     mod: IRModule, options: Options, external: bool = False, optional: bool = False
 ) -> Shrink:
     """All the passes, as a budget applies them. If `optional`, Cascade too can be disabled."""
-    cascades = not optional or is_enabled(_NAME)
+    cascades = not optional or is_enabled(CASCADE_PASS)
     return lambda func, allowance: _Shrink(
         options, external, cascades, allowance
     ).transform_function(func, mod, None)
@@ -156,7 +156,7 @@ def _read(
     func, machine = normal.func, machine_of(target_of(normal.func))
     if options.threads and any(map(_is_parallel, all_statements(func.body))):
         notes.threads = options.threads
-    if CASCADED in func.attrs or not cascades:
+    if CASCADED in func.attrs or SETTLED in func.attrs or not cascades:
         return None
     engine = Engine(normal.model.program, machine, options.fast_math)
     engine.explain_obstacles(notes)

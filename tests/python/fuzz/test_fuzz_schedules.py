@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 from support.fuzz_settings import fuzz
 from support.interpreter import Fault, evaluate, interpret
 from support.properties import check_domains, check_passes
-from support.running import MARK, apply_checked, random_arguments, rolled, run_built
+from support.running import (
+    MARK,
+    apply_checked,
+    assert_same_values,
+    random_arguments,
+    rolled,
+    run_built,
+)
 from tvm import te, tirx
 
 import tvm_rolling as tr
@@ -373,3 +380,12 @@ def test_auto_rolls_every_mark_that_rolls_without_it():
     _, marked = schedule(case, pipeline(case)[0])
     result = rolled(marked, auto=True, h=25, w=4, **SCALARS)
     assert "kept" not in (result.notes["s0"].outcome, result.notes["s2"].outcome)
+
+
+def test_a_schedule_whose_tile_loop_vanishes_is_not_cascaded_by_a_second_run():
+    stages = [Stage([(0, 0), (2, 0)], "wrap", "same", False, False)] * 3
+    case = Case((1, 10), (False, False), "int32", stages, (4, 0, 0), [0, 0, 0], [], [False, True])
+    _, marked = schedule(case, pipeline(case)[0])
+    result = apply_checked(tr.Optimize(), marked)
+    arguments = random_arguments(marked["main"], SCALARS)
+    assert_same_values(run_built(result, arguments), interpret(marked["main"], arguments).arrays)
