@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import random_schedules as schedules
 import test_fuzz_quantized as networks
-import test_fuzz_schedules as schedules
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from random_pipelines import Pipeline, cases
