@@ -163,8 +163,19 @@ def _times(a: Term, b: Term) -> Term | None:
     return None if a.value is None else b * a.value
 
 
-def _by_constant(operation: Callable[[Term, int], Term]) -> Callable[[Term, Term], Term | None]:
-    return lambda a, b: operation(a, b.value) if b.value is not None and b.value > 0 else None
+def _by_constant(
+    operation: Callable[[Term, int], Term], is_remainder: bool = False
+) -> Callable[[Term, Term], Term | None]:
+    """Negating both operands keeps a quotient and negates a remainder, however it rounds."""
+
+    def divide(a: Term, b: Term) -> Term | None:
+        if not b.value:
+            return None
+        if b.value > 0:
+            return operation(a, b.value)
+        return operation(a * -1, -b.value) * (-1 if is_remainder else 1)
+
+    return divide
 
 
 def _truncated(a: Term, divisor: int) -> Term:
@@ -182,9 +193,9 @@ _ARITHMETIC: dict[Any, Callable[[Term, Term], Term | None]] = {
     tirx.Min: terms.minimum,
     tirx.Max: terms.maximum,
     tirx.FloorDiv: _by_constant(Term.__floordiv__),
-    tirx.FloorMod: _by_constant(Term.__mod__),
+    tirx.FloorMod: _by_constant(Term.__mod__, is_remainder=True),
     tirx.Div: _by_constant(_truncated),
-    tirx.Mod: _by_constant(lambda a, divisor: a - _truncated(a, divisor) * divisor),
+    tirx.Mod: _by_constant(lambda a, n: a - _truncated(a, n) * n, is_remainder=True),
     "shift_left": _shift(Term.__mul__),
     "shift_right": _shift(Term.__floordiv__),
     "bitwise_or": lambda a, b: a if b.value == 0 else None,

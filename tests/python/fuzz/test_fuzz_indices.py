@@ -22,8 +22,11 @@ LEAVES = {
 
 
 def _grown(inner):
-    forms = st.sampled_from(["({} // {})", "({} % {})", "({} + {})", "({} * {})", "(4{1} - {0})"])
-    by_constant = st.builds(str.format, forms, inner, st.sampled_from([2, 3, 4, 7, 8]))
+    forms = ["({} // {})", "({} % {})", "({} + {})", "({} * {})", "(4{1} - {0})"]
+    forms += ["({} // -{} * -1)", "({} % -{} * -1)"]
+    by_constant = st.builds(
+        str.format, st.sampled_from(forms), inner, st.sampled_from([2, 3, 4, 7, 8])
+    )
     return by_constant | st.builds("({} + {})".format, inner, inner)
 
 
