@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tvm
 from hypothesis import assume, example, given, note
 from random_schedules import SCALARS, Case, Stage, cases, clamped_cases, pipeline, schedule
 from support.fuzz_settings import fuzz
@@ -25,8 +26,6 @@ SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 0.0]
 def check(case):
     # compute_at takes time exponential in the length of a chain of clamps.
     assume(sum(stage.border in ("clamp", "mirror") for stage in case.stages[1:]) < 3)
-    # TVM by itself lifts a division that two stages share out of its guard, and crashes.
-    assume(sum(stage.extra == "quotient" for stage in case.stages) < 2)
     func, sizes = pipeline(case)
     unmarked, mod = schedule(case, func)
     note(mod.script())
@@ -58,7 +57,9 @@ def _special_run(mod, arguments):
     data.flat[random.integers(0, data.size, len(SPECIAL))] = SPECIAL
     arguments = [data, *arguments[1:]]
     try:
-        return arguments, run_built(mod, arguments)
+        # TVM by itself lifts a repeated division out of its guard, and crashes.
+        with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
+            return arguments, run_built(mod, arguments)
     except (RuntimeError, ValueError):
         return None
 
