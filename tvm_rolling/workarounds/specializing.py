@@ -5,6 +5,9 @@ saying that ``B`` was used without a declaration. So those buffers get their new
 
 Both releases also fail on a division by a parameter that is given as zero, even where a test keeps
 it from running. So such a division is taken out.
+
+They fold ``x + 0.0`` and ``x * 0.0`` too, which changes the result for -0.0 and NaN. So where float
+arithmetic meets a given value, a ``let`` stands between them.
 """
 
 from collections.abc import Mapping
@@ -13,8 +16,8 @@ import tvm_ffi
 from tvm import tirx
 
 from ..ir.build import buffer_like, cast
-from ..ir.compat import Analyzer, Expr, PrimFunc
-from ..ir.nodes import DIVISIONS, constant, dtype_of, find_all, static_shape
+from ..ir.compat import Analyzer, Expr, Load, PrimFunc
+from ..ir.nodes import DIVISIONS, dtype_of, find_all, static_shape
 from ..ir.redirect import replace_buffers
 
 
@@ -31,11 +34,25 @@ def specialized(func: PrimFunc, given: Mapping[Expr, Expr]) -> PrimFunc:
     def fixed(extent: Expr) -> Expr:
         return Analyzer().simplify(tvm_ffi.structural_map(extent, (tirx.Var, known)))
 
-    def without_zero_divisor(node: Expr) -> Expr:
-        is_given = "int" in dtype_of(node) and any(v in values for v in find_all(node.b, tirx.Var))
-        return node.a if is_given and constant(fixed(node.b)) == 0 else node
+    sizes = [list(param.shape) for param in func.params if tirx.is_buffer_var(param)]
+    unchanging = {*func.params, *find_all(sizes, tirx.Var)}
 
-    rules = [(kind, without_zero_divisor) for kind in DIVISIONS]
+    def varies(expr: Expr) -> bool:
+        return bool(find_all(expr, Load)) or not unchanging.issuperset(find_all(expr, tirx.Var))
+
+    def is_given(expr: Expr) -> bool:
+        return not varies(expr) and any(var in values for var in find_all(expr, tirx.Var))
+
+    def unfolded(node: Expr) -> Expr:
+        divides = isinstance(node, DIVISIONS) and is_given(node.b)
+        by_zero = divides and getattr(fixed(node.b), "value", None) == 0
+        if "float" not in dtype_of(node):
+            return node.a if by_zero else node
+        if not (by_zero or varies(node)):
+            return node  # It may be part of a size, which has to become a number.
+        return type(node)(*(_behind_a_let(x) if is_given(x) else x for x in (node.a, node.b)))
+
+    rules = [(kind, unfolded) for kind in (tirx.Add, tirx.Sub, tirx.Mul, *DIVISIONS)]
     func = func.with_body(tvm_ffi.structural_map(func.body, rules))
     allocated = (stmt.buffer for stmt in find_all(func.body, tirx.AllocBuffer))
     symbolic = (buffer for buffer in allocated if static_shape(buffer.shape) is None)
@@ -43,3 +60,13 @@ def specialized(func: PrimFunc, given: Mapping[Expr, Expr]) -> PrimFunc:
     if targets:
         func = func.with_body(replace_buffers(func.body, targets))
     return func.specialize(dict(given))
+
+
+def _behind_a_let(value: Expr) -> Expr:
+    var = tirx.Var("given", dtype_of(value))
+    return tirx.Let(var, value, var)
+
+
+def has_given_operand(expr: Expr) -> bool:
+    """Whether a number in `expr` stands for a parameter, so that no term may cancel against it."""
+    return any(let.body.same_as(let.var) for let in find_all(expr, tirx.Let))

@@ -20,6 +20,7 @@ from ...ir.nodes import (
     item_bytes,
     operands,
 )
+from ...workarounds.specializing import has_given_operand
 from . import values
 from .gathers import read_at
 from .tensors import Tensor
@@ -182,7 +183,9 @@ def _combine(expr: Expr, args: tuple[Value, ...]) -> Value:
     if name == "if_then_else" or (isinstance(expr, tirx.Select) and isinstance(args[0], Test)):
         return choose(*args)
     cancelled = _as_tvm_cancels(type(expr), args) if "float" in dtype else None
-    return cancelled or Operation(name or type(expr), dtype, args)
+    if cancelled and not has_given_operand(expr):
+        return cancelled
+    return Operation(name or type(expr), dtype, args)
 
 
 def _as_tvm_cancels(kind: type, args: tuple[Value, ...]) -> Value | None:
