@@ -43,14 +43,15 @@ def check(case):
     features = {word for stage in case.stages for word in (stage.border, stage.motion)}
     exact = exact and not {"wrap", "two thirds"} <= features
     check_domains(mod["main"], original, sizes, exact)
-    special = _special_run(unmarked, arguments) if "float" in case.values else None
+    special = _special_run(func, arguments) if "float" in case.values else None
     check_passes(mod, lambda: unmarked, arguments, original, exact, special)
 
 
-def _special_run(mod, arguments):
+def _special_run(func, arguments):
     """Arguments with NaN, infinities and signed zeros, and what plain TVM makes of them.
 
     The interpreter cannot judge these, since NaN is its mark for memory that was never written.
+    `func` has no schedule, since TVM by itself miscompiles some.
     """
     data, random = arguments[0].copy(), np.random.default_rng(1)
     data[: len(data) // 3] = -0.0
@@ -59,7 +60,7 @@ def _special_run(mod, arguments):
     try:
         # TVM by itself lifts a repeated division out of its guard, and crashes.
         with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
-            return arguments, run_built(mod, arguments)
+            return arguments, run_built(tvm.IRModule({"main": func}), arguments)
     except (RuntimeError, ValueError):
         return None
 
