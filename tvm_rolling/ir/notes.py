@@ -147,11 +147,22 @@ class Notes:
         for note in self._sharers.get(name, ()):
             self.buffers[note] = replace(self.buffers[note], **changes)
 
-    def shift(self, scope: str, offset: int) -> None:
-        """Move the byte ranges in `scope` by `offset`."""
-        for name, note in self.buffers.items():
-            if note.scope == scope and note.offset is not None and name in self._placed:
-                self.buffers[name] = replace(note, offset=note.offset + offset)
+    def move_arena(self, scope: str, offset: int, first: int, end: int) -> None:
+        """The earlier arena of `scope` now lies at `offset`, over the statements ``[first, end)``.
+
+        Its members' lifetimes count statements as they were, so they are stretched to fit.
+        """
+        members = [n for n in self.buffers.values() if n.scope == scope and n.name in self._placed]
+        times = [time for note in members for time in note.lifetime or ()]
+        start, stop = min(times, default=0), max(times, default=0)
+
+        def now(time: int) -> int:
+            return first + (time - start) * (end - first) // max(stop - start, 1)
+
+        for note in members:
+            assert note.offset is not None
+            lifetime = note.lifetime and (now(note.lifetime[0]), now(note.lifetime[1]))
+            self.buffers[note.name] = replace(note, offset=note.offset + offset, lifetime=lifetime)
 
     def remark(self, text: str) -> None:
         """Say something of the whole function."""

@@ -204,7 +204,7 @@ def _record(allocation: Stmt, arena: Arena, notes: Notes) -> None:
     buffer = allocation.buffer
     slot = arena.slots[buffer]
     if Role.ARENA.is_role_of(allocation):  # an earlier one, whose members keep their places in it
-        return notes.shift(buffer.scope(), slot.offset)
+        return notes.move_arena(buffer.scope(), slot.offset, slot.first, slot.end)
     place = {"offset": slot.offset, "size": slot.size, "lifetime": (slot.first, slot.end)}
     notes.record(buffer, "", **place)
     return notes.update_sharers(buffer.name, **place)
