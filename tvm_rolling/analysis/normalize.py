@@ -17,6 +17,7 @@ from ..ir.unit_loops import keep_single_tiles
 from ..workarounds.arena_aliasing import without_overlap_promises
 from ..workarounds.inlined_calls import isolate_calls
 from ..workarounds.nested_loop_offsets import has_nested_offsets
+from ..workarounds.vectorized_allocations import with_private_lanes
 from .model import AccessModel
 from .placement import place
 from .program import Program
@@ -129,8 +130,13 @@ def normalize(func: PrimFunc) -> NormalForm:
         body = _Relocate(model.program, moved, marked).visit_stmt(func.body)
         func = func.with_body(replace_buffers(body, renamed) if renamed else body)
         model = AccessModel(Program(func))
+    marked = [renamed.get(b, b) for b in marked]
     repaired = tvm_miscompiles or any(p.tvm_would_break_it for p in places.values())
-    return NormalForm(func, model, [renamed.get(b, b) for b in marked], repaired)
+    # A marked buffer keeps its loop as it is, and rolling refuses it with a reason.
+    unmarked = model.program.allocations.keys() - set(marked)
+    if (serial := with_private_lanes(func, unmarked)) is not func:
+        func, model, repaired = serial, AccessModel(Program(serial)), True
+    return NormalForm(func, model, marked, repaired)
 
 
 def _mark_value(stmt: Stmt) -> object:

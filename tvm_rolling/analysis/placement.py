@@ -4,11 +4,15 @@ TVM moves each into the innermost loop that holds all its accesses. That makes a
 tile's buffer private, but breaks one that carries values from an iteration to the next.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+
+from tvm import tirx
 
 from ..affine.polyhedra import TooComplex, bounded_effort
 from ..ir.compat import Buffer
-from .model import AccessModel
+from .model import AccessModel, footprint, overlaps
 from .program import Loop, shared_loops
 
 
@@ -42,4 +46,25 @@ def place(model: AccessModel, buffer: Buffer) -> Placement:
         # The carried values are only a guess here, while a buffer that parallel iterations share
         # would be a race. So it goes inside every parallel loop, as TVM would put it.
         depth = max([depth, *(d + 1 for d, loop in enumerate(loops) if not loop.is_ordered)])
-    return Placement(loops[depth - 1] if depth > first else None, exact and carrier is not None)
+    is_broken = exact and carrier is not None
+    if exact and (outside := _outside_lanes(model, buffer, loops[:depth], first)) is not None:
+        depth, is_broken = outside, True
+    return Placement(loops[depth - 1] if depth > first else None, is_broken)
+
+
+def _outside_lanes(
+    model: AccessModel, buffer: Buffer, loops: Sequence[Loop], first: int
+) -> int | None:
+    """The depth of a vectorized loop whose lanes can share `buffer`, as each has its own part.
+
+    TVM would give them all the same part.
+    """
+    depths = range(first, len(loops))
+    lanes = next((d for d in depths if loops[d].kind == tirx.ForKind.VECTORIZED), None)
+    if lanes is None:
+        return None
+    with suppress(TooComplex), bounded_effort():
+        unordered = (d for d in range(lanes, len(loops)) if not loops[d].is_ordered)
+        if not any(overlaps(footprint(model.uses(buffer), d + 1), d) for d in unordered):
+            return lanes
+    return None

@@ -75,7 +75,8 @@ def test_a_refusal_names_buffer_cause_and_remedy(name):
         tvm.transform.Sequential([tr.InjectRollingBuffer()])(mod)
 
 
-@pytest.mark.parametrize("name", REFUSED)
+# Without a mark, a vectorized loop that allocates is made serial, and can then be rolled.
+@pytest.mark.parametrize("name", [name for name in REFUSED if name != "a copy for each lane"])
 def test_auto_leaves_the_buffer_and_says_why(name):
     mod = unmarked(REFUSED[name][0])
     result = tr.InjectRollingBuffer(auto=True)(mod)
