@@ -62,6 +62,9 @@ def pool(draw, g, x, shape):
 def resize(draw, g, x, shape):
     mode = draw(pick(["nearest", "linear", "cubic"][: 2 + (g.opset > 10 and len(shape) == 4)]))
     scales = np.float32([1, 1, *(draw(pick([2, 3, 0.5, 0.7, 1.5, 4 / 3])) for _ in shape[2:])])
+    is_by_scales = g.opset == 10 or draw(st.booleans())
+    if is_by_scales and (np.floor(scales * shape) == shape).all():
+        reject()  # onnxruntime then copies the input, whatever the scales.
     if g.opset == 10:
         return g.Resize(x, scales, mode=mode)
     transforms = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
@@ -73,9 +76,7 @@ def resize(draw, g, x, shape):
     elif mode == "cubic":
         attributes |= {"exclude_outside": draw(between(0, 1)), "cubic_coeff_a": -0.5}
     nothing = np.float32([])
-    if draw(st.booleans()):
-        if (np.floor(scales * shape) == shape).all():
-            reject()  # onnxruntime then copies the input, whatever the scales.
+    if is_by_scales:
         return g.Resize(x, nothing, scales, **attributes)
     sizes = np.int64([*shape[:2], *_several(draw, len(shape) - 2, 1, 14)])
     return g.Resize(x, nothing, nothing, sizes, **attributes)
