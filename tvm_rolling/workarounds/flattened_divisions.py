@@ -16,6 +16,7 @@ from ..ir.compat import (
     PrimFunc,
     SBlockRealize,
     Stmt,
+    op_name,
 )
 from ..ir.nodes import constant, dtype_of, find_all
 
@@ -67,12 +68,15 @@ class _Dividends:
                 self._values.update(zip(axes, stmt.iter_values, strict=True))
 
     def is_at_risk(self, division: Expr) -> bool:
-        """Whether its dividend falls with a counter, a sum meets a second division, or it cuts a
+        """Whether its result falls with a counter, a sum meets a second division, or it cuts a
         remainder unevenly. In a remainder, any offset is enough."""
         terms = list(self._terms(division.a))
         moving = [(sign, term) for sign, term in terms if self._moves(term)]
         inner = [term for _, term in moving if isinstance(term, _DIVISIONS)]
         if any(sign < 0 for sign, _ in moving) or (inner and len(terms) > 1):
+            return True
+        is_shielded = op_name(division.a) == "bitwise_or"
+        if moving and (constant(division.b) or 0) < 0 and not is_shielded:
             return True
         if self._cuts_unevenly(division.a, constant(division.b)):
             return True

@@ -38,6 +38,17 @@ def test_a_division_at_risk_gives_the_right_row(index, form):
     tr.compare(mod, result)
 
 
+def test_a_negative_divisor_gives_the_right_element():
+    head = 'def main(A: T.Buffer((16, 16), "int32"), Out: T.Buffer((24, 4), "int32")):\n'
+    index = "(i + 5) // -8 * -1 * 2"
+    mod = parse(f"{head} for i, j in T.grid(24, 4):\n  Out[i, j] = A[{index}, {index}]")
+    result = apply_checked(tr.InjectRollingBuffer(auto=True), mod)
+    data = np.arange(256, dtype="int32").reshape(16, 16)
+    got = run_built(result, [data, np.zeros((24, 4), "int32")])[1]
+    rows = eval(index, {"i": np.indices(got.shape)[0]})
+    np.testing.assert_array_equal(got, data[rows, rows])
+
+
 @pytest.mark.parametrize("index", ["(i + 1) // 2", "(i * 4 + j) // 3 % 8", "23 - i", "i % 8 // 2"])
 def test_other_indices_stay_as_they_are(index):
     mod = copy(PLAIN.format(index))
