@@ -89,3 +89,10 @@ def test_the_members_of_an_arena_that_is_packed_again_keep_true_lifetimes():
     steps += [Step("curve", 2, 697848), Step("window", 1, 664777), Step("convolve", 0, 605856)]
     case = Case("hw", {"h": 24, "w": 70}, "uint32", steps, "", "int64", special=True)
     assert check(case, Options("speed", 5, "haswell", "PlanArena Cascade", 3000))
+
+
+def test_an_update_keeps_a_guarded_lookup_in_bounds_for_nan():
+    steps = [Step("operator", 0, 328431), Step("window", 0, 768877), Step("convolve", 0, 51107)]
+    steps += [Step("float_lookup", 0, 212759), Step("resize", 0, 729688)]
+    case = Case("chw", {"c": 8, "h": 5, "w": 21}, "float32", steps, "h", "int64", special=True)
+    assert check(case, Options("memory", 5, "haswell", "ReuseInPlace Cascade"))

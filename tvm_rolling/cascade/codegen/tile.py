@@ -65,6 +65,7 @@ class TileWriter:
     may_speculate : whether both arms of a test on data can be loaded
     known : the expressions of the nodes that are written
     active : the lanes whose values are needed
+    speculates : whether it has met an arm that is computed even where its test fails
     """
 
     builder: Builder
@@ -94,7 +95,6 @@ class TileWriter:
         unwritten = [n for n in walk(values, lambda n: () if n in known else n.args)]
         uses = Counter(arg for node in unwritten for arg in node.args)
         uses.update(list(values) * (2 if bind else 1))
-        self.speculates |= any(isinstance(n, Choice) and self._blends(n) for n in nodes)
         shifted = {}
         if self.lane is not None and len(self.active) == self.lanes:
             loads = [n for n in nodes if isinstance(n, Load) and self.is_vector(n)]
@@ -209,6 +209,8 @@ class TileWriter:
             if not self.may_speculate:
                 raise NotVectorizable("only a test on data keeps a load in bounds")
             _check_cannot_trap(node)
+            # Set here, since a caller may write parts of the arms without the choice itself.
+            self.speculates = True
             return node.args
         return () if isinstance(node.test, Test) else [node.test]
 
