@@ -11,6 +11,7 @@ from ...affine.terms import Symbol, Term, number
 from ...affine.to_tir import TermWriter
 from ...ir.compat import Buffer, Expr
 from ...ir.redirect import view_into
+from ...workarounds.stretched_bytes import stretched_safely
 from ..graph.tensors import Tensor
 from ..schedule.storage import Storage, as_declared
 from ..schedule.tiling import MAX_SPAN
@@ -151,7 +152,8 @@ def load_vector(
     if offsets == list(range(lanes)):
         return load_run(builder, place, first, 0, lanes)
     picks = [offsets[slots.get(each, 0)] - low for each in range(lanes)]
-    return picked(lambda start, width: load_run(builder, place, first, low + start, width), picks)
+    value = picked(lambda start, width: load_run(builder, place, first, low + start, width), picks)
+    return stretched_safely(value, offsets, builder.machine)
 
 
 def picked(load: Callable[[int, int], Expr], offsets: Sequence[int]) -> Expr:
