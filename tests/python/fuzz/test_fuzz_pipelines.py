@@ -87,7 +87,7 @@ def test_strips_of_symbolic_height_that_run_upwards_build():
 def test_the_members_of_an_arena_that_is_packed_again_keep_true_lifetimes():
     steps = [Step("window", 0, 744174), Step("resampling_filter", 0, 170571)]
     steps += [Step("curve", 2, 697848), Step("window", 1, 664777), Step("convolve", 0, 605856)]
-    case = Case("hw", {"h": 24, "w": 70}, "uint32", steps, "", "int64", special=True)
+    case = Case("hw", {"h": 24, "w": 70}, "int32", steps, "", "int64", special=True)
     assert check(case, Options("speed", 5, "haswell", "PlanArena Cascade", 3000))
 
 
