@@ -20,6 +20,7 @@ from .transform.cascade import CASCADE_PASS, Cascade, Options, later_passes, shr
 from .transform.fuse_model import FuseModel
 from .transform.outline_kernels import outline_kernels
 from .workarounds.argument_checks import without_checks_of_constants
+from .workarounds.checksum_search import without_checksum_search
 from .workarounds.printed_extents import with_named_extents
 from .workarounds.printed_pins import without_pins
 from .workarounds.repeated_bounds import takes_fences, without_fences
@@ -118,7 +119,7 @@ def config(**options: Any) -> dict[str, Any]:
 def _install_lowering_hook() -> None:
     """Make TVM's default pipeline run the passes under its config key, which it ignores.
 
-    It then also splits up and checks the functions that Cascade wrote, and no others.
+    It then also splits up, checks and repairs the functions that our passes wrote.
     """
     stock_factory = tirx.compilation_pipeline.PIPELINE_MAP["s_tir"]
 
@@ -137,6 +138,8 @@ def _install_lowering_hook() -> None:
                 check_buildable(name, func, target := target_of(func))
                 if is_cpu(target) and not takes_fences(machine_of(target)):
                     mod[name] = func = without_fences(func)
+                if target.kind.name == "llvm" and (CASCADED in func.attrs or SETTLED in func.attrs):
+                    mod[name] = without_checksum_search(func)
                 if target.kind.name == "c":
                     mod[name] = with_named_extents(without_pins(func))
             return finalize_host()(mod)

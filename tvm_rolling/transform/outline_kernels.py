@@ -111,6 +111,7 @@ class _Outliner:
                 self._analyzer.bind(stmt.loop_var, span, True)
         target = func.attrs["target"]
         attrs = {"target": target.host or target, "tirx.noalias": True, "s_tir": True}
+        attrs[CASCADED] = True
         self._attrs = tvm.ir.make_node("ir.DictAttrs", **attrs)
 
     def run(self) -> PrimFunc:
