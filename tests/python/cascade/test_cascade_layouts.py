@@ -94,6 +94,20 @@ def test_a_signal_slides_without_a_modulo(goal):
     assert result.lanes == {"B": 4, "Out": 4} and not re.search("%|truncmod", result.mod.script())
 
 
+def test_a_long_filter_takes_one_vector_a_step_when_memory_is_the_goal():
+    signal, taps = noise(5033, dtype="int32") % 9, noise(32, dtype="int32") % 9
+    body = """
+for x in range(5002):
+    B[x] = 0
+    for k in range(32):
+        B[x] = B[x] + A[x + k] * Taps[k]
+for x in range(5000):
+    Out[x] = B[x] + B[x + 1] + B[x + 2]"""
+    b = np.correlate(signal, taps)
+    result = checked(body, {"A": signal, "Taps": taps}, {"Out": summed(b)}, {"B": b}, goal="memory")
+    assert result.lanes["B"] == 4 and result.rings["B"][0] <= 2 + 2 * 4
+
+
 def test_a_lone_stage_is_vectorized_and_gets_threads():
     body = window_sum("Out", "A", 24, 40)
     result = checked(body, {"A": IMAGE}, {"Out": summed(IMAGE)}, goal="speed", threads=2)

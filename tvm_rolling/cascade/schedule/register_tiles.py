@@ -25,6 +25,7 @@ def register_tiling(
     cost: Mapping[Read, float],
     row: int | None,
     machine: Machine,
+    frugal: bool,
 ) -> Tiling:
     """`plain`, whose cycles leave out the loops `rolled`, with the best tile for these."""
     units = [costs.count([axis]) for axis in vectors.stage.axes]
@@ -32,6 +33,9 @@ def register_tiling(
         units[vectors.axis] = -(-units[vectors.axis] // vectors.lanes)
     longest = max(rolled, key=lambda reduction: costs.count(reduction.steps))
     options = _tiles(vectors, longest, units, cost, row, machine)
+    if frugal and row is not None:
+        # Each further vector along a signal takes a place in every ring.
+        options = [option for option in options if option[1].get(row, 1) == 1]
     step_cost, counts = min(options, key=lambda option: option[0])
     steps = sum(costs.count(reduction.steps) for reduction in rolled)
     for size in units:

@@ -207,7 +207,9 @@ class _Chooser:
         order = tuple(sorted(range(len(units)), key=lambda axis: axis == vector))
         plain = Tiling(order, vector, vectors.lanes, {}, math.prod(units) * each, fused, phases)
         if self.rolled:
-            tiled = register_tiling(plain, vectors, self.rolled, cost, self.row, self.machine)
+            tiled = register_tiling(
+                plain, vectors, self.rolled, cost, self.row, self.machine, self.tradeoff.frugal
+            )
             return replace(tiled, counts={}) if self.tradeoff.short_code else tiled
         if self.tradeoff.short_code:
             return plain
