@@ -16,7 +16,6 @@ from .values import Level, Value
 
 TOKEN = re.compile(r"\$\d+")
 _OPENING = re.compile(r"(@@UNROLL )?(for|if) .*\{")
-_ARRAY = re.compile(r"\w+ \$\d+\[\d+\];")
 _PLUS_NEGATIVE = re.compile(r"\+ -(\d[\w.]*)(?![\w.]| [*/%])")
 _TIGHT = re.compile(r"\[[^][]{1,60}\]| \* | [<>=]= ")
 _COUNTER = re.compile(r"for \(\w+ (\$\d+)")
@@ -39,7 +38,7 @@ class Line:
     """One line of a function.
 
     `declares` is the symbol that it exists for, and `value` what a constant is declared as.
-    `writes` is the array that it stores to.
+    `writes` is the array that it stores to. `is_array` says that it declares one.
     """
 
     depth: int
@@ -48,6 +47,7 @@ class Line:
     writes: str = ""
     value: Value | None = None
     remark: str = ""
+    is_array: bool = False
 
     @property
     def variable(self) -> str:
@@ -104,7 +104,7 @@ def _without_unused(lines: list[Line]) -> list[Line]:
         kept.append(line)
     kept.reverse()
     # An array whose readers were folded away goes with its stores. Compilers would warn of it.
-    unread = {line.declares for line in kept if line.declares and _ARRAY.fullmatch(line.code)}
+    unread = {line.declares for line in kept if line.is_array}
     for line in kept:
         unread -= set(TOKEN.findall(line.code)) - {line.declares, line.writes}
     return _without_unused([line for line in kept if line.writes not in unread]) if unread else kept

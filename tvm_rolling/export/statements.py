@@ -209,7 +209,8 @@ class Statements:
         hint = buffer.name.removeprefix("tvm_rolling_")
         token = self._symbols.add(Array(hint, dtype, is_registers=is_register(buffer)))
         self.arrays.add(buffer, token)
-        self._add(f"{c_type(dtype)} {token}[{max(1, math.prod(shape) * lanes)}];", token)
+        code = f"{c_type(dtype)} {token}[{max(1, math.prod(shape) * lanes)}];"
+        self.lines.append(Line(self._depth, code, token, is_array=True))
 
 
 def _is_marked(stmt: Stmt) -> bool:
