@@ -4,14 +4,16 @@ It assumes that such a slot does not wrap, and tests that before the loop. LLVM 
 it has one for a wider counter, and then reads straight on past the end of ``C``::
 
     for i in range(n):
-        B[i] = A[(i + m) % 256] + C[(i + 1) % 16]
+        wide = (i + m) % 256
+        narrow = (i + 1) % 16
+        B[i] = A[wide] + C[narrow]
 
 It leaves alone a loop that has a volatile store, which costs one write to the stack.
 """
 
 from tvm import tirx
 
-from ..ir.blocks import map_nodes
+from ..ir.blocks import all_statements, map_nodes
 from ..ir.build import allocate_registers, sequence, with_body
 from ..ir.compat import PrimFunc, Stmt
 from ..ir.nodes import constant, dtype_of, find_all
@@ -43,15 +45,19 @@ def _is_at_risk(op: Stmt) -> bool:
     """Whether LLVM may vectorize the loop `op`, and a slot moves in it."""
     if (constant(op.extent) or _FEWEST_STEPS) < _FEWEST_STEPS:
         return False
-    if any(each.kind == tirx.ForKind.VECTORIZED for each in find_all(op, tirx.For)):
+    if op.kind == tirx.ForKind.VECTORIZED or any(map(_stops_vectorizer, all_statements(op.body))):
         return False
-    if any("x" in dtype_of(store.value) for store in find_all(op.body, tirx.BufferStore)):
-        return False
-    steps = [constant(inner.extent) for inner in find_all(op.body, tirx.For)]
-    if any(count is None or count > _MOST_UNROLLED_STEPS for count in steps):
-        return False
-    is_kept = any(VOLATILE in each.annotations for each in find_all(op.body, tirx.AllocBuffer))
-    return not is_kept and _binds_a_slot(op.body)
+    return _binds_a_slot(op.body)
+
+
+def _stops_vectorizer(stmt: Stmt) -> bool:
+    """Whether LLVM leaves alone a loop that has `stmt` in it."""
+    if isinstance(stmt, tirx.For):
+        steps = constant(stmt.extent)
+        return stmt.kind == tirx.ForKind.VECTORIZED or steps is None or steps > _MOST_UNROLLED_STEPS
+    if isinstance(stmt, tirx.BufferStore):
+        return "x" in dtype_of(stmt.value)
+    return isinstance(stmt, tirx.AllocBuffer) and VOLATILE in stmt.annotations
 
 
 def _kept_scalar(op: Stmt) -> Stmt:
