@@ -66,6 +66,12 @@ class Symbol(Atom):
         self.symbols = frozenset([self])
 
 
+class WideScalar(Symbol):
+    """A 64-bit value that is no size. A caller may pass the largest one to mean "no limit"."""
+
+    __slots__ = ()
+
+
 Values = Mapping[Symbol, "Term"]
 # Tells whether a term is non-negative, or None if it does not know.
 Oracle = Callable[["Term"], bool | None]

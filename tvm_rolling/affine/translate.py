@@ -1,7 +1,7 @@
 """Translates TIR expressions to terms and conditions, or says that it cannot."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
@@ -13,7 +13,7 @@ from ..ir.functor import IRFunctor
 from ..ir.nodes import DIVISIONS, constant, dtype_of, find_all, is_pure_call, operands
 from . import terms
 from .rounding import fit_rounded_index
-from .terms import FALSE, TRUE, Condition, Symbol, Term, non_negative, number
+from .terms import FALSE, TRUE, Condition, Symbol, Term, WideScalar, non_negative, number
 
 MAX_INDEX_DEPTH = 100
 _MAX_TERM_CHARACTERS = 20_000
@@ -26,7 +26,7 @@ _INDEX_BITS = {"int32": 32, "int64": 64}
 class Translator:
     """Holds what each variable stands for. A variable that it was not told of is a parameter."""
 
-    def __init__(self, sizes: Iterable[Expr] = ()) -> None:
+    def __init__(self, sizes: Sequence[Expr] = ()) -> None:
         self.bound: dict[Expr, Expr] = {}
         self._terms: dict[Expr, Term | None] = {}
         self._local: set[Expr] = set()
@@ -34,6 +34,7 @@ class Translator:
         self._lanes: dict[int, Symbol] = {}
         self._depth = 0
         self._sizes: list[Expr] = []
+        self._size_variables = set(find_all(list(sizes), tirx.Var))
         for size in sizes:
             if not isinstance(size, tirx.IntImm | tirx.Var):
                 self.evaluates(size)
@@ -93,8 +94,13 @@ class Translator:
         for symbol in self._invariants:
             if tvm_ffi.structural_equal(symbol.expr, expr):
                 return symbol.term
-        self._invariants.append(Symbol(expr=expr))
+        self._invariants.append(self.parameter(expr))
         return self._invariants[-1].term
+
+    def parameter(self, expr: Expr) -> Symbol:
+        """A new symbol for `expr`, which has one value throughout the function."""
+        is_from_sizes = self._size_variables.issuperset(find_all(expr, tirx.Var))
+        return (Symbol if is_from_sizes or dtype_of(expr) != "int64" else WideScalar)(expr=expr)
 
     def _is_size(self, expr: Expr) -> bool:
         return any(tvm_ffi.structural_equal(size, expr) for size in self._sizes)
@@ -221,7 +227,7 @@ for _kind in (*(kind for kind in _ARITHMETIC if isinstance(kind, type)), *BIT_NO
 def _variable(var: Expr, translator: Translator) -> Term | None:
     if var in translator.bound:
         return translator.term(translator.bound[var])
-    return None if "x" in dtype_of(var) else Symbol(expr=var).term
+    return None if "x" in dtype_of(var) else translator.parameter(var).term
 
 
 @_to_term.set_dispatch(tirx.Cast)

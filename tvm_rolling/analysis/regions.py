@@ -9,7 +9,7 @@ from tvm import tirx
 from ..affine import polyhedra
 from ..affine.polyhedra import OUT, Map, TooComplex, bounded_effort
 from ..affine.terms import Term
-from ..affine.width import write_term
+from ..affine.width import MAX_COUNT, fits_int64, write_term
 from ..ir.blocks import all_statements, lower_blocks, map_nodes
 from ..ir.build import cast
 from ..ir.compat import Analyzer, Buffer, Expr, PrimFunc, SBlock, SBlockRealize, Stmt
@@ -75,7 +75,8 @@ def domain_touched(
 
     Ranges are in terms of the variables that are free in `stmt`, so a loop's body gives one
     tile's window. An access that cannot be modelled covers its whole axis, and past the limit
-    on the effort of analysis, the result is the whole buffer.
+    on the effort of analysis, the result is the whole buffer. The ranges hold while each 64-bit
+    variable is within ``2**40`` of zero.
 
     Parameters
     ----------
@@ -169,6 +170,9 @@ def _range(
         return whole
     reader, dtype, analyzer = model.reader(), dtype_of(whole.extent), Analyzer()
     start, extent = reader.term(first), reader.term(last.sub(first)) + 1
+    # A free variable may be the counter of a loop further out, so it counts as one.
+    if not (fits_int64(start, MAX_COUNT) and fits_int64(extent, MAX_COUNT)):
+        return whole
     # A range is for people and for TVM's analyses to read, so 32-bit sizes stay 32-bit.
     bounds = (analyzer.simplify(write_term(term, dtype, unknown=1)) for term in (start, extent))
     return tvm.ir.Range.from_min_extent(*bounds)

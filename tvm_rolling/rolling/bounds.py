@@ -15,6 +15,7 @@ from ..affine import polyhedra
 from ..affine.node_count import node_count
 from ..affine.polyhedra import OUT, PwAff, Set
 from ..affine.terms import FALSE, TRUE, Condition, Term, number
+from ..affine.width import fits_int64
 from ..analysis.model import AccessModel
 from ..analysis.program import Loop, Site
 from ..analysis.size_caps import (
@@ -145,7 +146,17 @@ class _Shrinker:
         """Guard each statement under `root` by itself, and leave the loops as they are."""
         for site in self.model.program.inside(root):
             if self._does_work(site) and (needed := self.needed(site)) is not None:
-                self.bounds.guards[site] = self._reader(site).condition(needed)
+                self.bounds.guards[site] = self._exact_guard(site, needed)
+
+    def _exact_guard(self, site: Site, needed: Set) -> Condition:
+        """The test for `needed`, of any size, for a statement that has no simpler one."""
+        guard = self._reader(site).condition(needed)
+        if not fits_int64(guard):
+            raise polyhedra.TooComplex(
+                "cannot skip repeated stores: the test for them could overflow 64 bits. "
+                "Clamp the 64-bit scalars in the loop's conditions, and pass them as int32."
+            )
+        return guard
 
     def visit(self, site: Site, running: Set, copies: int) -> bool:
         """Edit `site`, which stands in the output `copies` times, and the statements under it.
@@ -158,11 +169,10 @@ class _Shrinker:
         needed = None if isinstance(site.stmt, tirx.SeqStmt) else self.needed(site)
         runs_idle, is_small = False, True
         if needed is not None and (runs_idle := not running.is_subset(needed)):
-            reader = self._reader(site)
-            guard = small_condition(reader, needed.gist(running), self._weights)
+            guard = small_condition(self._reader(site), needed.gist(running), self._weights)
             # A large test can be left to the statements further in, but not by the last of them.
             if guard is None and self._does_work(site):
-                guard = reader.condition(needed)
+                guard = self._exact_guard(site, needed)
                 is_small = node_count(guard, self._weights) <= MAX_GUARD_NODES
             if guard is not None:
                 self.bounds.guards[site] = guard

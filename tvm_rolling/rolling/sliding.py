@@ -16,7 +16,7 @@ from ..analysis.size_caps import small_condition
 from ..ir.compat import Buffer
 
 _MIXED_VECTOR = "a vector store mixes new elements with held ones"
-_TOO_INTRICATE = "the bounds that would skip them are too intricate"
+_TOO_INTRICATE = "the bounds that would skip them are too intricate, or could overflow"
 
 
 @dataclass(frozen=True)

@@ -30,14 +30,15 @@ def shielded(value: Expr) -> Expr:
     return tirx.bitwise_or(value, tirx.IntImm(dtype_of(value), 0))
 
 
-def _is_shielded(value: Expr) -> bool:
+def is_shielded(value: Expr) -> bool:
+    """Whether `value` came from `shielded`."""
     return op_name(value) == "bitwise_or" and constant(operands(value)[1]) == 0
 
 
 def already_shielded(root: Stmt) -> set[Expr]:
     """The values under `root` that have a shield round them."""
     operations = find_all(root, (tvm.ir.Call, *BIT_NODES))
-    return {operands(each)[0] for each in operations if _is_shielded(each)}
+    return {operands(each)[0] for each in operations if is_shielded(each)}
 
 
 def shield_divisions(func: PrimFunc) -> PrimFunc:
@@ -85,7 +86,7 @@ class _Dividends:
         inner = [term for _, term in moving if isinstance(term, _DIVISIONS)]
         if any(sign < 0 for sign, _ in moving) or (inner and len(terms) > 1):
             return True
-        if moving and (constant(division.b) or 0) < 0 and not _is_shielded(division.a):
+        if moving and (constant(division.b) or 0) < 0 and not is_shielded(division.a):
             return True
         if self._cuts_unevenly(division.a, constant(division.b)):
             return True

@@ -142,3 +142,17 @@ def test_the_access_map_has_loads_stores_and_both_for_each_buffer():
         b: [ends(r, {n: 4}) for r in rs] for b, rs in tr.domain_touched_access_map(func).items()
     }
     assert found == {a: [[(4, 5)], [], [(4, 5)]], out: [[(0, 10)], [(20, 30)], [(0, 30)]]}
+
+
+@pytest.mark.parametrize("big", [-5, 2**33 + 1, 2**40])
+def test_a_range_that_would_overflow_gives_way_to_the_whole_axis(big):
+    func = parse("""
+    def main(A: T.Buffer((100,), "int32"), Out: T.Buffer((100,), "int32"), big: T.int64):
+        for t, q in T.grid(6, 2):
+            y = T.bind(25 + 3 * t - q)
+            if T.Cast("int64", y) * 400000000 > big:
+                Out[y] = A[y]
+    """)["main"]
+    [(first, end)] = ends(tr.domain_touched(func.body, func.params[0]), {func.params[2]: big})
+    read = [y for y in range(24, 41) if y % 3 != 2 and y * 400000000 > big]
+    assert all(first <= y < end for y in read)

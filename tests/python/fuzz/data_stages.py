@@ -270,6 +270,24 @@ class DataStages:
 
         return self._compute(source, formula)
 
+    def limit(self, source):
+        """A scalar parameter limits a counter. The ends of its type mean "all" and "none"."""
+        dtype, axis = self._pick("int32", "int64", "int64"), self._pick(*self.spatial)
+        ends = np.iinfo(dtype)
+        given = self._scalar(dtype, self._pick(3, ends.max, ends.max - 1, ends.min, ends.min + 1))
+        how, relation = self._pick("where", "select", "index"), self._pick("lt", "le", "gt", "ge")
+
+        def formula(ops, at):
+            counter, limit = ops.cast(at[axis], dtype), ops.scalar(given)
+            if how == "index":
+                place = ops.maximum(ops.minimum(counter, limit), ops.const(0, dtype))
+                return ops.load(source, put(at, {axis: ops.cast(place, self.index)}))
+            choose = ops.where if how == "where" else ops.select
+            test = ops.compare(relation, counter, limit)
+            return choose(test, ops.load(source, at), ops.const(1, source.dtype))
+
+        return self._compute(source, formula)
+
     def operator(self, source):
         """One of TOPI's own operators."""
         if self.tir.as_loops or len(self.runs) > 1:

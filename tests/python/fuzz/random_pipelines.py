@@ -34,7 +34,8 @@ _STENCIL_KINDS = (
 )
 _DATA_KINDS = (
     *("lookup", "lookup", "float_lookup", "level", "warp", "warp", "resize", "resize", "mosaic"),
-    *("logic", "twice", "scalar", "curve", "through_border", "resampling_filter", "long_filter"),
+    *("logic", "twice", "scalar", "limit", "curve", "through_border"),
+    *("resampling_filter", "long_filter"),
 )
 _LOOP_KINDS = (
     *("recurrence", "recurrence", "passes", "passes", "overwrite", "overwrite", "fill_edges"),

@@ -33,12 +33,14 @@ GUARDS = [
     *("t > 0", "t != 2", "r > 0 or t < 2", "y % 2 == 0", "y < 28", "x < 3", "x != t"),
     *("t % 2 == 0", "n > 1", "A[y, 0] > -7", "A[t + 2, x] > -7"),
     *('T.Cast("int64", y) * 400000000 > big', "T.if_then_else(n > 0, 9 // n, 1) > t - 4"),
+    *('T.Cast("int64", y) <= limit', 'T.Cast("int64", y - 25) > limit'),
 ]
 # Lines round the tile loop. In the last, only the first test keeps the division from trapping.
 AROUND = [["if A[0, 0] < 10:"], ["if n != 2:"], ["if n > 0:", " if 6 // n > s:"]]
 # Tests that choose between two tile loops, which share their buffers.
 FORKS = ["n > 1", "s == 1", "A[s, 0] > 0", "both"]
 BIG = 2**33 + 1
+LIMITS = [2**63 - 1, -(2**63), 2, 27]
 # The lines that store `value` into row `y` of `out`.
 STORES = {
     "plain": ["{out}[y, x] = {value}"],
@@ -98,6 +100,7 @@ class Nest:
     around: list = ()
     fork: str | None = None
     hinted: bool = False
+    limit: int = 0
 
 
 def mostly(usual, others, odds=2):
@@ -127,6 +130,7 @@ nests = st.builds(
     mostly((), AROUND),
     mostly(None, FORKS),
     mostly(False, [True], 4),
+    st.sampled_from(LIMITS),
 )
 
 
@@ -205,7 +209,8 @@ def source_of(nest, marks=True):
     strips = [f"for s in {nest.strips}:", *_indent(places["strip"] + tiles)]
     head = (
         f'def main(A: T.Buffer(({ROWS}, {WIDTH}), "int32"), State: T.Buffer((2,), "int32"), '
-        f'Out: T.Buffer((3, 9, 3, {WIDTH}), "int32"), n: T.int32, big: T.int64):'
+        f'Out: T.Buffer((3, 9, 3, {WIDTH}), "int32"), '
+        "n: T.int32, big: T.int64, limit: T.int64):"
     )
     return "\n".join([head, *_indent(places["function"] + strips + places["after"])])
 
@@ -216,15 +221,15 @@ def check(nest):
     text = source_of(nest)
     note(text)
     mod = parse(text)
-    arguments = random_arguments(mod["main"], {"n": nest.n, "big": BIG})
+    arguments = random_arguments(mod["main"], {"n": nest.n, "big": BIG, "limit": nest.limit})
     try:
         original = interpret(mod["main"], arguments, check_races=True)
     except Fault:
         original = None
     assume(original and not np.array_equal(original.arrays[2], arguments[2]))
     body = text.partition("\n")[2]
-    exact = not re.search(r"if A\[|A\[y, x\] % 2|\bn\b|\bbig\b", body)
-    scalars = dict(zip(mod["main"].params[3:], (nest.n, BIG), strict=True))
+    exact = not re.search(r"if A\[|A\[y, x\] % 2|\bn\b|\bbig\b|limit", body)
+    scalars = dict(zip(mod["main"].params[3:], (nest.n, BIG, nest.limit), strict=True))
     check_domains(mod["main"], original, scalars, exact)
     # With two tile loops, the trace does not tell which copy of a buffer an access belongs to.
     exact = exact and not nest.fork

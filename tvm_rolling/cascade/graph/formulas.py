@@ -8,7 +8,8 @@ import tvm_ffi
 from tvm import tirx
 
 from ...affine.ranges import range_of_type
-from ...affine.terms import Values
+from ...affine.terms import Term, Values
+from ...affine.width import is_safe_to_rearrange
 from ...analysis.program import Program
 from ...ir.compat import BIT_NODES, Buffer, Expr, Load, buffer_of, mask_of, op_name
 from ...ir.nodes import (
@@ -123,7 +124,7 @@ class FormulaReader:
         """The place of a load or a store. `value_of` reads an index that is not affine."""
         check_scalar(access)
         tensor, indices = self._tensors[buffer_of(access)], list[Value]()
-        terms = [self._translator.term(index) for index in access.indices]
+        terms = [self._term(index) for index in access.indices]
         if None not in terms:
             return values.Load(tensor, tuple(t.substitute(self._renamed) for t in terms if t))
         for index, term in zip(access.indices, terms, strict=True):
@@ -131,6 +132,10 @@ class FormulaReader:
                 Index("int64", term.substitute(self._renamed)) if term else value_of(index)
             )
         return read_at(tensor, indices)
+
+    def _term(self, expr: Expr) -> Term | None:
+        term = self._translator.term(expr)
+        return term if term is not None and is_safe_to_rearrange(term) else None
 
     @staticmethod
     def _dtype(expr: Expr) -> str:
@@ -144,12 +149,13 @@ class FormulaReader:
             return Constant.of(expr.value, dtype)
         if isinstance(expr, Load):
             return None
-        if dtype == "bool" and (condition := self._translator.condition(expr)) is not None:
+        condition = self._translator.condition(expr) if dtype == "bool" else None
+        if condition is not None and is_safe_to_rearrange(condition):
             return Test(condition.substitute(self._renamed))
         is_variable = isinstance(expr, tirx.Var)
         if is_variable and expr in self._bound:
             return self._bound[expr]
-        term = self._translator.term(expr) if dtype.startswith("int") else None
+        term = self._term(expr) if dtype.startswith("int") else None
         # Only bounds prove that nothing wraps. Without them, each operation keeps its type.
         if term is not None and (term.symbol is not None or term.reach < math.inf):
             return Index(dtype, term.substitute(self._renamed))
@@ -162,7 +168,7 @@ class FormulaReader:
 
     def _parts(self, expr: Expr) -> list[Expr]:
         if isinstance(expr, Load):
-            return [index for index in expr.indices if self._translator.term(index) is None]
+            return [index for index in expr.indices if self._term(index) is None]
         if isinstance(expr, tirx.Var):
             return [self._translator.bound[expr]]
         if isinstance(expr, tirx.Let):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from ...affine.terms import TRUE, Symbol, Term, all_of, conjuncts, non_negative, number
+from ...affine.width import is_safe_to_rearrange
 from ...analysis.program import Loop, Program, Site
 from .formulas import FormulaReader, NotAStage, Tensors, check_scalar
 from .reductions import open_partial, reduce_over
@@ -37,6 +38,8 @@ def check_loops(store: Site) -> None:
     for loop in store.loops:
         if loop.extent is None or loop.extent.high < 1 or loop.extent.symbols & counters:
             raise NotAStage("a loop's extent is zero or varies")
+        if not is_safe_to_rearrange(loop.extent):
+            raise NotAStage("a 64-bit scalar limits a loop, and its tiles' bounds could overflow")
 
 
 class NestReader:
