@@ -11,13 +11,13 @@ With clamped reads it may instead take the largest int32 for the size, which the
 If it cannot bound an index, it may leave a loop's counter in the size of a buffer outside it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ..ir.blocks import all_statements
+from ..ir.blocks import all_statements, map_nodes
 from ..ir.build import buffer_like, pin, pinned_by, sequence
 from ..ir.compat import Buffer, Expr, PrimFunc, Stmt
 from ..ir.mutator import mutator
@@ -81,8 +81,29 @@ def _allocations(func: PrimFunc) -> list[Buffer]:
 def behind_views(func: PrimFunc, buffers: Iterable[Buffer]) -> PrimFunc:
     """`func`, with `buffers` pinned and accessed through views."""
     views = {buffer: buffer_like(buffer) for buffer in buffers if is_dense(buffer)}
-    homes = {view: buffer for buffer, view in views.items()}
-    return func.with_body(_Hide(views, homes).visit_stmt(func.body))
+    hide = _Hide(views, {view: buffer for buffer, view in views.items()})
+    body = hide.visit_stmt(func.body)
+    return func.with_body(map_nodes(body, tirx.SeqStmt, lambda s: _outlasting(s, hide.homes)))
+
+
+def _outlasting(scope: Stmt, homes: Mapping[Buffer, Buffer]) -> Stmt:
+    """`scope`, with each hidden buffer that it allocates pinned again after its last use.
+
+    StorageRewrite computes a result in place of a buffer that dies in the same statement, unless
+    it sees a load that forbids it. It does not see loads through a view.
+    """
+    allocated = {stmt.buffer for stmt in scope.seq if isinstance(stmt, tirx.AllocBuffer)}
+    waiting = allocated.intersection(homes.values())
+    if not waiting:
+        return scope
+    backward = []
+    for stmt in reversed(scope.seq):
+        for home in map(homes.get, find_all(stmt, tirx.Var) if waiting else ()):
+            if home in waiting:
+                waiting.remove(home)
+                backward.append(pin(home))
+        backward.append(stmt)
+    return sequence(reversed(backward))
 
 
 @mutator

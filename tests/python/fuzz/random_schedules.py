@@ -45,6 +45,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Case:
+    """If `is_followed`, the tiled stage fills a temporary, which a last stage turns upside down."""
+
     shape: tuple
     symbolic: tuple
     dtype: str
@@ -54,6 +56,7 @@ class Case:
     steps: list
     marks: list
     values: str = "int32"
+    is_followed: bool = False
 
 
 small = st.integers(0, 5)
@@ -79,6 +82,7 @@ cases = st.builds(
     st.lists(st.tuples(st.sampled_from(STEPS), small, small, st.integers(2, 4)), max_size=4),
     st.lists(st.sampled_from([True, True, False]), min_size=3, max_size=3),
     st.sampled_from(["int32", "int32", "int64", "float32", "float64"]),
+    st.sampled_from([False, False, True]),
 )
 # Where exact bounds have the most pieces: clamps, on symbolic sizes, in tiles of two dimensions.
 clamped_stages = st.builds(
@@ -181,7 +185,10 @@ def pipeline(case):
         known = {v: n for v, n in zip(shape, case.shape, strict=True) if isinstance(v, tirx.Var)}
         if not all(0 < evaluate(extent, known) < 60 for extent in tensors[-1].shape):
             reject()
-    return te.create_prim_func([tensors[0], tensors[-1], *scalars]), known
+    last = tiled = tensors[-1]
+    if case.is_followed:
+        last = te.compute(tiled.shape, lambda y, x: tiled[tiled.shape[0] - 1 - y, x], "flipped")
+    return te.create_prim_func([tensors[0], last, *scalars]), known
 
 
 def _take_step(sch, names, step, which, where, factor):
