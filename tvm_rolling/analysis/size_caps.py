@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from ..affine.node_count import node_count
 from ..affine.polyhedra import PwAff, Reader, Set
 from ..affine.terms import Condition, Symbol, Term
-from ..affine.width import fits_int64
+from ..affine.width import without_overflow
 
 # A start is copied into every use of its loop's counter, so it has the lowest cap.
 MAX_START_NODES = 48
@@ -29,7 +29,7 @@ def small_term(
     if function.n_piece() > _MAX_PIECES:
         return None
     term = reader.term(function)
-    return term if node_count(term, weights or {}) <= cap and fits_int64(term) else None
+    return without_overflow(term) if node_count(term, weights or {}) <= cap else None
 
 
 def small_condition(
@@ -41,4 +41,4 @@ def small_condition(
         return None
     condition = reader.condition(where)
     is_small = node_count(condition, weights or {}) <= MAX_GUARD_NODES
-    return condition if is_small and fits_int64(condition) else None
+    return without_overflow(condition) if is_small else None

@@ -15,7 +15,7 @@ from ..affine import polyhedra
 from ..affine.node_count import node_count
 from ..affine.polyhedra import OUT, PwAff, Set
 from ..affine.terms import FALSE, TRUE, Condition, Term, number
-from ..affine.width import fits_int64
+from ..affine.width import without_overflow
 from ..analysis.model import AccessModel
 from ..analysis.program import Loop, Site
 from ..analysis.size_caps import (
@@ -150,8 +150,8 @@ class _Shrinker:
 
     def _exact_guard(self, site: Site, needed: Set) -> Condition:
         """The test for `needed`, of any size, for a statement that has no simpler one."""
-        guard = self._reader(site).condition(needed)
-        if not fits_int64(guard):
+        guard = without_overflow(self._reader(site).condition(needed))
+        if guard is None:
             raise polyhedra.TooComplex(
                 "cannot skip repeated stores: the test for them could overflow 64 bits. "
                 "Clamp the 64-bit scalars in the loop's conditions, and pass them as int32."

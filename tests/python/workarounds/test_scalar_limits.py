@@ -101,3 +101,18 @@ def test_a_wide_scalar_can_count_the_tiles_of_a_sliding_ring():
     """)
     result = rolled(mod, n=20)
     assert result.stores["B"] == 22 and result.shapes["B"] == (3,)
+
+
+@pytest.mark.parametrize("test", ["t >= n", "t > n", "t + 2 <= n", "t != n"])
+def test_a_ring_slides_under_a_wide_limit_on_its_tiles(test):
+    mod = parse(f"""
+    def main(A: T.Buffer((22,), "int32"), Out: T.Buffer((20,), "int32"), n: T.int64):
+        B = T.alloc_buffer((22,), "int32", annotations=MARK)
+        for t in range(T.int64(20)):
+            if {test}:
+                for r in range(T.int64(3)):
+                    B[t + r] = A[t + r] * 2
+                Out[t] = B[t] - B[t + 2]
+    """)
+    for n in limits("int64"):
+        assert rolled(mod, n=n).stores.get("B", 0) <= 22
