@@ -57,6 +57,10 @@ def _same(got, wanted):
     return np.array_equal(got, wanted)
 
 
+def _wrong_without_us(pipeline):
+    return set(differences(pipeline, tvm.compile(pipeline.mod, "llvm")))
+
+
 def check(seed):
     """Returns "passed", "not judged" if plain TVM is wrong too, or the reason for a refusal."""
     case, options, target, chance = drawn(seed)
@@ -79,13 +83,19 @@ def check(seed):
             continue
         frames = [array for name, array in given.items() if name not in fixed]
         if target == "c":
-            results = run_on_host(stream, frames, SANITIZED)
+            try:
+                results = run_on_host(stream, frames, SANITIZED)
+            except tr.RollingError as error:
+                # `te` drops some tests of an index, and then the input itself reads out of bounds.
+                if "AddressSanitizer" in str(error) and _wrong_without_us(pipeline):
+                    return "not judged"
+                raise
         else:
             most = chance.choice([1, 2, 5, 100])
             results = streamed(stream, frames, lambda most=most: chance.randint(0, most))
         pairs = zip(results, pipeline.outputs, strict=True)
         wrong = {node.tensor.name for got, node in pairs if not _same(got, node.arrays[run])}
-        if wrong and wrong <= set(differences(pipeline, tvm.compile(pipeline.mod, "llvm"))):
+        if wrong and wrong <= _wrong_without_us(pipeline):
             return "not judged"
         assert not wrong, f"wrong values in {wrong}"
     return "passed"
