@@ -108,6 +108,16 @@ for x in range(5000):
     assert result.lanes["B"] == 4 and result.rings["B"][0] <= 2 + 2 * 4
 
 
+@pytest.mark.parametrize(("dtype", "vectors"), [("float32", 4), ("int32", 1)])
+def test_only_a_long_sum_of_floats_takes_several_vectors_together(dtype, vectors):
+    image, window = noise(12, 133, dtype=dtype), list(np.ndindex(5, 6))
+    terms = " + ".join(f"A[y + {i}, x + {j}]" for i, j in window)
+    body = f"for y, x in T.grid(8, 128):\n    Out[y, x] = {terms}"
+    expected = sum(image[i : i + 8, j : j + 128] for i, j in window)
+    result = checked(body, {"A": image}, {"Out": expected}, goal="memory")
+    assert len(re.findall(r"Out\w*\[.*\] = ", result.mod.script())) == vectors
+
+
 def test_a_lone_stage_is_vectorized_and_gets_threads():
     body = window_sum("Out", "A", 24, 40)
     result = checked(body, {"A": IMAGE}, {"Out": summed(IMAGE)}, goal="speed", threads=2)

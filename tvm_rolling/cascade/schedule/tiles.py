@@ -136,12 +136,14 @@ def _lanes(stage: Stage, machine: Machine) -> int:
 
 
 def _longest_chain(value: Value) -> int:
-    """How many operations, at most, must each wait for the one before."""
+    """How many operations, at most, must each wait for the one before.
+
+    Integer operations count only as the steps of a reduction. Elsewhere LLVM may regroup them.
+    """
     depths: dict[Value, int] = {}
     for node in walk([value]):
-        steps = (
-            costs.count(node.steps) if isinstance(node, Reduction) else isinstance(node, Operation)
-        )
+        waits = isinstance(node, Operation) and "float" in node.dtype
+        steps = costs.count(node.steps) if isinstance(node, Reduction) else int(waits)
         depths[node] = steps + max((depths[arg] for arg in node.args), default=0)
     return depths[value]
 
