@@ -27,8 +27,9 @@ from .base import FunctionPass, with_final_types
 class ReuseInPlace(FunctionPass):
     """Compute a result in the memory of an operand that is not needed afterward.
 
-    That is done exactly when no write lands on an element that is still to be read. Inputs are
-    never written. In a ``noalias`` function, a chain that ends in an output works inside it.
+    The result must start in the loop nest where the operand ends, and no write may land on an
+    element that is still to be read. Inputs are never written. In a ``noalias`` function, a chain
+    that ends in an output works inside it.
     """
 
     def rewrite(self, normal: NormalForm, notes: Notes, mod: IRModule) -> PrimFunc | None:
