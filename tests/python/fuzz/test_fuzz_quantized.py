@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.fuzz_settings import fuzz
 from support.instruction_sets import TARGETS, built_for, can_run
@@ -159,7 +159,13 @@ def test_onnx_networks_agree_with_onnxruntime(data, form, types, per_channel, go
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "net.onnx"), x)
         path = model.quantize(form, *types, per_channel)
-        (result,), wanted = optimized(path, goal, target)(model.examples.values()), model.run()
+        (result,) = optimized(path, goal, target)(model.examples.values())
+        try:
+            wanted = model.run()
+        except tr.RollingError as error:
+            # Its global pooling refuses some scales, which leaves nothing to compare with.
+            assume("out of computation range" not in str(error))
+            raise
         unfused = model.run(fused=False)
         (allowed,) = quantized.allowed_error(onnx.load(path), wanted, unfused)
     if platform.machine() == "x86_64":  # We round as onnxruntime's kernels do there.
